@@ -1,5 +1,6 @@
-// The calls that only the Fortran module makes. A pure Fortran procedure may not print or stop, and a compiler
-// may assume that a pure function writes no memory. So these are subroutines, with a status as an argument.
+// The calls that only the Fortran module makes. A pure Fortran procedure may not print or stop, and a
+// compiler may assume that a pure function writes no memory. So these are subroutines, with a status as an
+// argument.
 #include <cstdio>
 #include <cstdlib>
 
@@ -18,7 +19,8 @@ FLATNET_API void flatnet_fortran_row_f64(const flatnet_model* model, const doubl
 }
 
 FLATNET_API void flatnet_fortran_row_arrays(const flatnet_model* model, const flatnet_array* inputs,
-                                            const flatnet_array* outputs, const flatnet_array* jacobian, int* status) {
+                                            const flatnet_array* outputs, const flatnet_array* jacobian,
+                                            int* status) {
   *status = flatnet_row_arrays(model, inputs, outputs, jacobian);
 }
 

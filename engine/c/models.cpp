@@ -43,18 +43,23 @@ void run_arrays(const Evaluate& evaluator, const flatnet_array* inputs, const fl
 }
 
 template <class T>
-int find_outside(const char* function, const flatnet_model* model, const T* inputs, double margin, int* outside) {
+int find_outside(const char* function, const flatnet_model* model, const T* inputs, double margin,
+                 int* outside) {
   return bare_status_of(function, [&] {
     const Network& network = given(model, "model")->network->outline();
-    *given(outside, "outside") = network.is_outside(std::span(given(inputs, "inputs"), model->inputs), margin) ? 1 : 0;
+    *given(outside, "outside") =
+        network.is_outside(std::span(given(inputs, "inputs"), model->inputs), margin) ? 1 : 0;
   });
 }
 
-std::size_t weight_count(const flatnet_model* model) { return given(model, "model")->network->weights().size(); }
+std::size_t weight_count(const flatnet_model* model) {
+  return given(model, "model")->network->weights().size();
+}
 
 void check_size(std::size_t size, std::size_t needed, const char* things) {
   if (size != needed)
-    fail<UsageError>("`size` is {}, but the model has {} {}", static_cast<std::ptrdiff_t>(size), needed, things);
+    fail<UsageError>("`size` is {}, but the model has {} {}", static_cast<std::ptrdiff_t>(size), needed,
+                     things);
 }
 
 void find_name(const flatnet_model* model, bool of_input, std::size_t index, const char** name) {
@@ -168,7 +173,8 @@ int flatnet_get_weights(const flatnet_model* model, double* weights, size_t size
   });
 }
 
-int flatnet_with_weights(const flatnet_model* model, const double* weights, size_t size, flatnet_model** copy) {
+int flatnet_with_weights(const flatnet_model* model, const double* weights, size_t size,
+                         flatnet_model** copy) {
   return make_handle(__func__, copy, "copy", [&] {
     const DefaultVectorFloats floats;
     check_size(size, weight_count(model), "weights");

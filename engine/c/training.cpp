@@ -163,14 +163,15 @@ int flatnet_step(flatnet_trainer* trainer) {
   return with_lock(__func__, trainer, [&] { trainer->trainer.step(); });
 }
 
-int flatnet_minimize(flatnet_trainer* trainer, double (*compute_loss)(void* context), void* context, size_t epochs,
-                     double* loss) {
+int flatnet_minimize(flatnet_trainer* trainer, double (*compute_loss)(void* context), void* context,
+                     size_t epochs, double* loss) {
   // The caller's function keeps the caller's floating-point environment.
   return status_of(__func__, [&] {
     const std::scoped_lock lock(given(trainer, "trainer")->mutex);
     check_epochs(epochs);
     given(compute_loss, "compute_loss");
-    const Progress progress = trainer->trainer.minimize([&] { return compute_loss(context); }, {.epochs = epochs});
+    const Progress progress =
+        trainer->trainer.minimize([&] { return compute_loss(context); }, {.epochs = epochs});
     if (loss != nullptr) *loss = progress.loss;
   });
 }

@@ -21,8 +21,8 @@ struct Rule {
   std::vector<double> weights;
 };
 
-/// Returns a composite Gauss-Legendre rule of at least so many points. One long rule would crowd its points at
-/// the ends, and leave gaps in the middle in which a network could cheat.
+/// Returns a composite Gauss-Legendre rule of at least so many points. One long rule would crowd its points
+/// at the ends, and leave gaps in the middle in which a network could cheat.
 Rule gauss_rule(std::size_t points) {
   constexpr std::size_t most_in_panel = 16;
   const std::size_t panels = ceil_div(points, most_in_panel);
@@ -81,7 +81,8 @@ std::size_t dimension_of(const Box& box) {
 
 std::size_t point_count(const Box& box) {
   constexpr std::array<std::size_t, 5> usual{1, 512, 2304, 8000, 16384};
-  return box.points > 0 && dimension_of(box) > 0 ? box.points : usual.at(std::min(dimension_of(box), usual.size() - 1));
+  return box.points > 0 && dimension_of(box) > 0 ? box.points
+                                                 : usual.at(std::min(dimension_of(box), usual.size() - 1));
 }
 
 // This is Roberts's sequence. Its steps are the inverse powers of the root of x^(d + 1) = x + 1.

@@ -25,6 +25,27 @@ Tensor named_columns(const Points& points, const std::vector<std::string>& wante
   return picked;
 }
 
+/// Writes each constant column of an extreme size into the formulas as a number. The square of Planck's
+/// constant is 0 in float32, but numbers are combined in float64. Other columns stay, so that new values need
+/// no new plan.
+void fold_extreme_constants(RowFormulas& formulas, const Points& points) {
+  constexpr double ordinary = 1e6;
+  expr::Graph graph;
+  std::vector<expr::Id> values = graph.inputs(formulas.leaves.size());
+  bool has_folded = false;
+  for (std::size_t k = 0; k < values.size() && points.values.rows() > 0; ++k) {
+    if (formulas.leaves[k].kind != RowFormulas::Leaf::Kind::column) continue;
+    const Tensor column = named_columns(points, {formulas.leaves[k].text});
+    const double first = column.view({0, 1}).item();
+    if (!std::isnormal(first) || (std::abs(first) < ordinary && std::abs(first) > 1 / ordinary)) continue;
+    if (std::ranges::any_of(column.to_vector<double>(), [&](double value) { return value != first; }))
+      continue;
+    values[k] = graph.constant(first);
+    has_folded = true;
+  }
+  if (has_folded) replace_leaves(formulas, graph, values);
+}
+
 }  // namespace
 
 Points drawn_points(const Network& network, const std::vector<std::string>& formulas, const Points& points,
@@ -35,14 +56,22 @@ Points drawn_points(const Network& network, const std::vector<std::string>& form
   names.reserve(points.box.sides.size());
   for (const Box::Side& side : points.box.sides) names.push_back(side.name);
   check_box(points.box);
-  return points_in(points.box,
-                   use == FormulaUse::sums || compile_formulas(network, formulas, names, trained).means() > 0, 0);
+  const RowFormulas compiled = compile_formulas(network, formulas, names, trained);
+  for (const std::string& name : names) {
+    const bool is_read =
+        std::ranges::count(network.labels().inputs, name) + std::ranges::count(compiled.columns, name) > 0;
+    if (!is_read && (name.find("point") != std::string::npos || name == "count"))
+      fail("the box's side {} is no input, and no formula reads it; the number of points is `points`",
+           quote(name));
+  }
+  return points_in(points.box, use == FormulaUse::sums || compiled.means() > 0, 0);
 }
 
 BoundFormulas bind(const Network& network, const std::vector<std::string>& formulas, const Points& points,
                    const Unknowns& trained, FormulaUse use) {
   if (!points.box.sides.empty())
-    return flatnet::bind(network, formulas, drawn_points(network, formulas, points, trained, use), trained, use);
+    return flatnet::bind(network, formulas, drawn_points(network, formulas, points, trained, use), trained,
+                         use);
   const auto compiled =
       std::make_shared<RowFormulas>(compile_formulas(network, formulas, points.names, trained, use));
   if (!takes_plain_numbers(network.labels()) && !points.names.empty())
@@ -53,10 +82,13 @@ BoundFormulas bind(const Network& network, const std::vector<std::string>& formu
     fail("the points have {} names, but {} columns", points.names.size(), points.values.columns());
   }
   const Tensor inputs = points.names.empty() ? points.values : named_columns(points, network.labels().inputs);
+  if (network.precision() == DType::f32) fold_extreme_constants(*compiled, points);
   const std::size_t named = compiled->columns.size();
   if (compiled->means() == 0)
-    return {compiled, {inputs, named == 0 ? inputs.view({}, {0, 1}) : named_columns(points, compiled->columns)}};
-  const Tensor targets = Tensor::zeros({inputs.rows(), compiled->target_width()}, inputs.type(), inputs.device());
+    return {compiled,
+            {inputs, named == 0 ? inputs.view({}, {0, 1}) : named_columns(points, compiled->columns)}};
+  const Tensor targets =
+      Tensor::zeros({inputs.rows(), compiled->target_width()}, inputs.type(), inputs.device());
   if (named > 0) targets.view({}, {0, named}).copy_from(named_columns(points, compiled->columns));
   return {compiled, {inputs, targets}};
 }
@@ -72,7 +104,8 @@ void check_constant_columns(const BoundFormulas& bound, const Shard& shard) {
     }
     if (-shard.max(-lowest) < shard.max(highest)) {
       fail(
-          "the column {} varies, so it has no derivative, and no value at another point; write it as a formula "
+          "the column {} varies, so it has no derivative, and no value at another point; write it as a "
+          "formula "
           "of the inputs, or take it out of d(...) and at(...)",
           quote(name));
     }

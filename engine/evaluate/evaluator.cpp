@@ -136,7 +136,8 @@ class Evaluator::Engine {
     check_constant_columns(bound);
     const RowFormulas& formulas = *bound.formulas;
     const Tensor inputs = bound.rows.inputs.to(network_.precision());
-    const Tensor columns = formulas.target_width() == 0 ? Tensor() : bound.rows.targets.to(network_.precision());
+    const Tensor columns =
+        formulas.target_width() == 0 ? Tensor() : bound.rows.targets.to(network_.precision());
     const auto values_of = [&](const std::shared_ptr<const RowFormulas>& wanted) {
       Tensor values = result_beside(inputs, wanted->program.outputs.size());
       const Job job{.rows = inputs.rows(),

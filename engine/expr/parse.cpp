@@ -170,7 +170,8 @@ class Parser {
     do {
       const std::string_view variable = keyword();
       if (variable.empty()) reject("expected the name of an input and '=', as in at(u, x=0)");
-      if (!places.emplace(variable, choice()).second) reject(fmt::format("{} is given twice", quote(variable)));
+      if (!places.emplace(variable, choice()).second)
+        reject(fmt::format("{} is given twice", quote(variable)));
     } while (accept(","));
     expect(")");
     return in_scope(start, [&] { return scope_->at(value, places); });

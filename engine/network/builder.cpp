@@ -257,8 +257,10 @@ NetworkBuilder& NetworkBuilder::tie(const std::string& name) {
   Layer tied = layers_[user];
   tied.positive |= layers_[owner].positive;
   if (owner >= user || !can_share_weights(layers_[owner], tied, shapes_))
-    fail("tie: layer {} cannot use the weights of {}, which must be an earlier layer of the same kind and size",
-         user, quote(name));
+    fail(
+        "tie: layer {} cannot use the weights of {}, which must be an earlier layer of the same kind and "
+        "size",
+        user, quote(name));
   if (starts_.contains(user)) fail("tie: layer {} has a start of its own, which would have no effect", user);
   tied.tied = owner;
   layers_[user] = std::move(tied);

@@ -38,7 +38,7 @@ class OutputDerivatives {
  public:
   /// `passes` counts the passes through the network, over all the points that the formulas take it at.
   OutputDerivatives(ir::Graph& graph, std::span<const RowFormulas::Leaf> leaves, ir::Value x, ir::Value y,
- std::size_t& passes)
+                    std::size_t& passes)
       : graph_(graph), x_(x), y_(y) {
     for (const RowFormulas::Leaf& leaf : leaves) {
       if (!leaf.by.empty()) gradients_[leaf.index] = none;
@@ -177,14 +177,16 @@ FormulaValues add_formulas(ir::Graph& graph, const FlatNetwork& network, const R
       case Kind::input: return element_of(graph, x, leaf.index);
       case Kind::column: return element_of(graph, targets, leaf.index);
       case Kind::mean: return element_of(graph, targets, formulas.columns.size() + leaf.index);
-      case Kind::unknown: return graph.add(ir::Parameter{{network.weight_index.back() + leaf.index, 1}}, {}, 1);
+      case Kind::unknown:
+        return graph.add(ir::Parameter{{network.weight_index.back() + leaf.index, 1}}, {}, 1);
       case Kind::output: break;
     }
     if (!derivatives.contains(leaf.site)) {
       // Derivatives are taken by this node, so it must be a new one even for a single input.
       ir::Copy copy;
       const std::size_t width = graph.width(x);
-      for (std::size_t input = 0; input < width; ++input) copy.pieces.push_back({1, 1, {1, 0}, {width, input}});
+      for (std::size_t input = 0; input < width; ++input)
+        copy.pieces.push_back({1, 1, {1, 0}, {width, input}});
       options.inputs = graph.add(copy, values_of(graph, formulas.sites[leaf.site - 1], leaves), width);
       add_layers(leaf.site);
     }

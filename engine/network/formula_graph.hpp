@@ -15,8 +15,8 @@ struct FormulaValues {
 };
 
 /// Adds the layers, once for each point at which the formulas take the network, and then the formulas. Their
-/// further columns are read from the job's targets, and their unknowns follow the network's weights. Throws if
-/// a derivative would mislead, or is 0 everywhere.
+/// further columns are read from the job's targets, and their unknowns follow the network's weights. Throws
+/// if a derivative would mislead, or is 0 everywhere.
 FormulaValues add_formulas(ir::Graph& graph, const FlatNetwork& network, const RowFormulas& formulas,
                            NetworkGraph::Options options);
 

@@ -15,7 +15,8 @@ bool lies_outside(const Network& network, std::span<const T> row, double margin)
   check_has_range(network);
   if (row.size() != lowest.size())
     fail<UsageError>("the row has {} values, but the model has {} inputs", row.size(), lowest.size());
-  if (!std::isfinite(margin) || margin < 0) fail<UsageError>("the margin is {}; it must be at least 0", margin);
+  if (!std::isfinite(margin) || margin < 0)
+    fail<UsageError>("the margin is {}; it must be at least 0", margin);
   // A training row stays inside, although float32 may have rounded it then or now.
   const double rounding = sizeof(T) == sizeof(float) || network.precision() == DType::f32 ? FLT_EPSILON : 0;
   bool inside = true;
@@ -51,7 +52,8 @@ void Network::set_input_range(InputRange range) {
          highest.size(), inputs());
   for (std::size_t i = 0; i < lowest.size(); ++i) {
     if (!std::isfinite(lowest[i]) || !std::isfinite(highest[i]) || lowest[i] > highest[i])
-      fail("input {} has the range {} to {}; the ends must be finite and in order", i + 1, lowest[i], highest[i]);
+      fail("input {} has the range {} to {}; the ends must be finite and in order", i + 1, lowest[i],
+           highest[i]);
   }
   input_range_ = std::move(range);
 }

@@ -198,7 +198,8 @@ std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unk
 std::vector<Range> positive_weights(const FlatNetwork& network) {
   std::vector<Range> ranges;
   for (std::size_t index = 1; index < network.layers.size(); ++index) {
-    if (const std::size_t count = positive_count(network, index); count > 0 && is_trained(network.layers[index]))
+    if (const std::size_t count = positive_count(network, index);
+        count > 0 && is_trained(network.layers[index]))
       ranges.push_back({network.weight_index[index], count});
   }
   return ranges;

@@ -30,8 +30,8 @@ inline bool has_sequences(const FlatNetwork& network) {
 }
 
 inline bool has_dropout(const FlatNetwork& network) {
-  return std::ranges::any_of(network.layers,
-                             [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; });
+  return std::ranges::any_of(
+      network.layers, [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; });
 }
 
 void check_layer_number(const FlatNetwork& network, std::size_t layer);
@@ -55,7 +55,8 @@ void check_positive_weights(const FlatNetwork& network, std::size_t layer, std::
 /// Whether a layer can read sparse inputs by their non-zeros, with its matrix as lookup weights.
 inline bool takes_non_zeros(const FlatNetwork& network, std::size_t index) {
   const Layer& layer = network.layers[index];
-  if (layer.positive || layer.tied != 0 || std::ranges::count(network.layers, index, &Layer::tied) > 0) return false;
+  if (layer.positive || layer.tied != 0 || std::ranges::count(network.layers, index, &Layer::tied) > 0)
+    return false;
   return layer.kind == LayerKind::dense && layer.sources[0] == 0 && network.layer_shapes[0].steps == 0;
 }
 /// Returns the lookup weights, of which a row reads only a few, in rising order.

@@ -19,7 +19,7 @@ class NetworkGraph {
     /// for goals that need only the last layer's.
     bool moves_relus = false;
     bool reads_non_zeros = false;  ///< The inputs are sparse rows, which a dense layer need not expand.
-    ir::Value inputs = none;  ///< If given, the layers read this row in place of the job's inputs.
+    ir::Value inputs = none;       ///< If given, the layers read this row in place of the job's inputs.
   };
 
   NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const Options& options);

@@ -148,8 +148,12 @@ class RowScope final : public expr::Scope {
       leaf.site = place_in(sites, leaf.site);
       compiled.leaves.push_back(std::move(leaf));
     }
-    // A constant column may drop out of a derivative, but its values must still be checked.
-    for (const std::string& name : constant_columns_) place_in(compiled.columns, name);
+    // A column may drop out, as from a derivative. The formulas still name it, and it may have to be
+    // constant.
+    for (const Leaf& leaf : leaves_) {
+      if (leaf.kind == Leaf::Kind::column && leaf.text != point_weight_column)
+        place_in(compiled.columns, leaf.text);
+    }
     compiled.program = program_of(results);
     if (!averaged.empty()) compiled.averaged = program_of(averaged);
     for (const std::size_t site : std::span(sites).subspan(1))
@@ -197,8 +201,9 @@ class RowScope final : public expr::Scope {
   /// Makes the plain mean of a term's residual, or of its square, the quadrature rule's weighted mean.
   expr::Id weighted(expr::Id residual, FormulaUse use) {
     if (!point_weight_ || use == FormulaUse::values || !varies_by_row(residual)) return residual;
-    return graph_.apply(expr::Op::multiply, residual,
-                        use == FormulaUse::sums ? *point_weight_ : graph_.apply(expr::Op::sqrt, *point_weight_));
+    return graph_.apply(
+        expr::Op::multiply, residual,
+        use == FormulaUse::sums ? *point_weight_ : graph_.apply(expr::Op::sqrt, *point_weight_));
   }
 
   Site own_inputs() {
@@ -223,7 +228,8 @@ class RowScope final : public expr::Scope {
     return graph_.call(alone, replacements)[0];
   }
 
-  std::size_t moved_site(std::size_t site, const Site& moved, std::map<std::size_t, std::size_t>& moved_sites) {
+  std::size_t moved_site(std::size_t site, const Site& moved,
+                         std::map<std::size_t, std::size_t>& moved_sites) {
     if (const auto known = moved_sites.find(site); known != moved_sites.end()) return known->second;
     Site place = site == 0 ? moved : sites_[site - 1];
     for (std::size_t input = 0; site > 0 && input < place.size(); ++input)
@@ -307,7 +313,8 @@ class RowScope final : public expr::Scope {
 }  // namespace
 
 RowFormulas compile_formulas(const Network& network, const std::vector<std::string>& formulas,
-                             const std::vector<std::string>& columns, const Unknowns& trained, FormulaUse use) {
+                             const std::vector<std::string>& columns, const Unknowns& trained,
+                             FormulaUse use) {
   const Labels& labels = network.labels();
   if (labels.inputs.empty() || (labels.targets.empty() && labels.classes.empty()))
     fail(
@@ -319,6 +326,15 @@ RowFormulas compile_formulas(const Network& network, const std::vector<std::stri
   if (formulas.empty() || formulas.size() > limits::residuals)
     fail("there are {} formulas; there must be 1 to {}", formulas.size(), limits::residuals);
   return RowScope(network, columns, trained).compile(formulas, use);
+}
+
+void replace_leaves(RowFormulas& formulas, expr::Graph& graph, std::span<const expr::Id> values) {
+  const auto replace = [&](expr::Program& program) {
+    if (!program.outputs.empty()) program = graph.program(graph.call(program, values));
+  };
+  replace(formulas.program);
+  replace(formulas.averaged);
+  std::ranges::for_each(formulas.sites, replace);
 }
 
 std::vector<std::string> columns_read(const Network& network, const std::vector<std::string>& formulas,

@@ -68,8 +68,13 @@ struct RowFormulas {
 
 /// Compiles the formulas, or throws. `columns` names all the columns of the rows. The network's own unknowns
 /// become constants, unless they are among those `trained`.
-FLATNET_INTERNAL RowFormulas compile_formulas(const Network& network, const std::vector<std::string>& formulas,
- const std::vector<std::string>& columns, const Unknowns& trained, FormulaUse use = FormulaUse::values);
+FLATNET_INTERNAL RowFormulas compile_formulas(const Network& network,
+                                              const std::vector<std::string>& formulas,
+                                              const std::vector<std::string>& columns,
+                                              const Unknowns& trained, FormulaUse use = FormulaUse::values);
+
+/// Puts an expression of the graph in place of each leaf. The graph's inputs are the leaves themselves.
+void replace_leaves(RowFormulas& formulas, expr::Graph& graph, std::span<const expr::Id> values);
 
 /// Returns the columns that the formulas need: the network's inputs, and then the further ones. With no
 /// `columns`, the list is empty. Throws unless each name is in `columns` exactly once.

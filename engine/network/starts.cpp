@@ -92,7 +92,8 @@ std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t se
       if (bound > 0) own[i] = bound * (2 * random::uniform(key, i) - 1);
     }
     // Positive weights do not cancel, so each unit's weights start with a sum of about 1.
-    for (std::size_t i = 0; layer.positive && bounds.matrix > 0 && i < geometry.fan_in() * geometry.filters; ++i)
+    for (std::size_t i = 0; layer.positive && bounds.matrix > 0 && i < geometry.fan_in() * geometry.filters;
+         ++i)
       own[i] = 2 * random::uniform(key, i) / static_cast<double>(geometry.fan_in());
   }
   return weights;

@@ -72,7 +72,8 @@ void reset_idle_options(TrainOptions& options) {
 void check_options_suit_terms(const TrainOptions& options, bool loss_was_given) {
   refuse_if(!options.class_weights.empty(), "class_weights", "it is for a data set, not for terms");
   refuse_if(loss_was_given && options.loss != Loss::mean_squared,
-            options.loss == Loss::formula ? "loss_formula" : "loss", "a term is its own loss");
+            options.loss == Loss::formula ? "loss_formula" : "loss",
+            "terms are mean squares, or means if they are not squared");
 }
 
 void check_options_suit_step(const TrainOptions& options, const StepOptions& step, bool has_fitted) {

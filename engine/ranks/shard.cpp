@@ -30,7 +30,8 @@ Tensor own_rows(const Tensor& all, const Ranks* ranks, Sharding sharding) {
   if (ranks == nullptr) return all;
   std::vector<std::int64_t> rows;
   for (std::size_t row = 0; row < all.rows(); ++row) {
-    const std::size_t owner = sharding == Sharding::in_turn ? row % ranks->size() : row * ranks->size() / all.rows();
+    const std::size_t owner =
+        sharding == Sharding::in_turn ? row % ranks->size() : row * ranks->size() / all.rows();
     if (owner == ranks->rank()) rows.push_back(static_cast<std::int64_t>(row));
   }
   return all.with_rows(rows);

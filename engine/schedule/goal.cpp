@@ -92,7 +92,8 @@ ir::Value one_hot(ir::Graph& graph, ir::Value numbers, std::size_t classes) {
 /// error these are just the outputs, times the root of the row's weight.
 ir::Value add_residuals(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
                         NetworkGraph::Options options) {
-  if (goal.formulas()) return graph.concat(add_formulas(graph, network, *goal.formulas(), options).formulas, 1);
+  if (goal.formulas())
+    return graph.concat(add_formulas(graph, network, *goal.formulas(), options).formulas, 1);
   if (has_output_scaling(network)) options.last = network.layers[options.last].sources[0];
   NetworkGraph layers(graph, network, options);
   graph.begin_part(none, "residuals");
@@ -264,8 +265,8 @@ ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_rel
   if (goal.as<task::Jacobian>()) add_jacobian(graph, x, y);
   if (!pulls_back) return graph;
   if (targets == none) targets = load_targets(graph, deltas);
-  const ir::Value by_inputs =
-      ir::vjp(graph, y, graph.slice(targets, {1, graph.width(targets)}, {0, deltas}), {to_inputs ? x : none, to_weights});
+  const ir::Value by_inputs = ir::vjp(graph, y, graph.slice(targets, {1, graph.width(targets)}, {0, deltas}),
+                                      {to_inputs ? x : none, to_weights});
   if (to_inputs) store_derivatives(graph, by_inputs);
   // Behind a step function every derivative is 0, and a plan must still have something to do.
   if (!graph.has_effects()) graph.add(ir::Accumulate{{0, 1}}, {graph.constant(0, 1)});

@@ -120,8 +120,8 @@ struct Goal {
   std::size_t members = 1;   ///< Networks of this shape, each with weights of its own.
   std::size_t batch = 0;     ///< The batch size, or 0 if it is not known.
   std::size_t threads = 0;   ///< If above 0, a CPU's work is split as for so many threads.
-  /// With `Outputs` or `WeightGradient`, the outputs are replaced by their derivative along so many directions
-  /// of the inputs. The directions end each row of targets.
+  /// With `Outputs` or `WeightGradient`, the outputs are replaced by their derivative along so many
+  /// directions of the inputs. The directions end each row of targets.
   std::size_t directions = 0;
 
   template <class Kind>

@@ -14,7 +14,8 @@ double EnergyWatch::growth(const Evaluator& solution) const {
     const Points points{Tensor::from(rows, {rows.size() / names.size(), names.size()}), names};
     double sum = 0;
     // A new point may lie where a formula has no value.
-    for (const double value : solution.evaluate(formulas, points).to_vector<double>()) sum += std::fmax(0, std::abs(value));
+    for (const double value : solution.evaluate(formulas, points).to_vector<double>())
+      sum += std::fmax(0, std::abs(value));
     return sum / static_cast<double>(rows.size());
   };
   return magnitude(points_between) / magnitude(own_points);

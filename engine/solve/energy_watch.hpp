@@ -21,8 +21,8 @@ struct EnergyWatch {
   void look(const Evaluator& solution);
   /// Whether that factor has risen clearly since an earlier look.
   [[nodiscard]] bool has_grown() const;
-  /// Returns how much that factor has moved over the last few looks. It is least while the solution has settled
-  /// and the overfitting has not yet begun.
+  /// Returns how much that factor has moved over the last few looks. It is least while the solution has
+  /// settled and the overfitting has not yet begun.
   [[nodiscard]] double unrest() const;
 };
 

@@ -53,7 +53,9 @@ struct Mesh {
 Mesh mesh_of(const PointSurvey& survey, const TermSample& term) {
   constexpr std::size_t fewest_segments = 4;
   const auto is_derivative = [](const RowFormulas::Leaf& leaf) { return !leaf.by.empty(); };
-  if (term.weight == 0 || (term.is_squared() && !term.is_pointwise()) || std::ranges::none_of(term.formulas->leaves, is_derivative)) return {};
+  if (term.weight == 0 || (term.is_squared() && !term.is_pointwise()) ||
+      std::ranges::none_of(term.formulas->leaves, is_derivative))
+    return {};
   std::vector<Segment> tree = spanning_tree(survey, term);
   if (tree.size() < fewest_segments) return {};
   std::ranges::sort(tree, {}, &Segment::length);
@@ -87,14 +89,16 @@ void add_points(const Segment& segment, std::size_t points, std::size_t shared_c
 std::vector<double> further_points(const PointSurvey& survey, const TermSample& term) {
   constexpr std::size_t wanted_points = 500;
   std::vector<double> values;
-  if (survey.lowest.size() > 1 || term.is_drawn || !term.is_pointwise() || term.has_varying_column || term.points > term.rows.size())
+  if (survey.lowest.size() > 1 || term.is_drawn || !term.is_pointwise() || term.has_varying_column ||
+      term.points > term.rows.size())
     return values;
   const std::vector<Segment> segments = mesh_of(survey, term).segments;
   for (const Segment& segment : segments) add_points(segment, wanted_points / term.points - 1, 1, values);
   if (segments.empty() || !has_delay(survey, term)) return values;
   const auto start_of = [](const Segment& segment) { return std::min(*segment.from, *segment.to); };
   const Segment first = std::ranges::min(segments, {}, start_of);
-  std::ranges::copy(points_towards(start_of(first), std::max(*first.from, *first.to)), std::back_inserter(values));
+  std::ranges::copy(points_towards(start_of(first), std::max(*first.from, *first.to)),
+                    std::back_inserter(values));
   return values;
 }
 

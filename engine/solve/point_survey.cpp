@@ -43,8 +43,8 @@ void PointSurvey::add(std::size_t place, const Term& term, const Network& networ
     }
   }
   // Long formulas get fewer points, so that estimating their sizes stays quick.
-  const std::size_t most_rows =
-      std::clamp<std::size_t>((1U << 15) / (bound.formulas->program.nodes.size() + bound.formulas->averaged.nodes.size()), 4, 256);
+  const std::size_t most_rows = std::clamp<std::size_t>(
+      (1U << 15) / (bound.formulas->program.nodes.size() + bound.formulas->averaged.nodes.size()), 4, 256);
   const std::size_t width = lowest.size();
   const std::size_t further = bound.formulas->columns.size();
   const std::vector<double> inputs = bound.rows.inputs.to_vector<double>();
@@ -60,7 +60,8 @@ void PointSurvey::add(std::size_t place, const Term& term, const Network& networ
     }
     const std::span own_columns = std::span(columns).subspan(row * bound.rows.targets.columns(), further);
     if (!sample.rows.empty())
-      sample.has_varying_column |= !std::ranges::equal(own_columns, std::span(sample.rows.begin()->second).last(further));
+      sample.has_varying_column |=
+          !std::ranges::equal(own_columns, std::span(sample.rows.begin()->second).last(further));
     const std::uint64_t key = random::draw(0, sample.points++);
     if (sample.rows.size() == most_rows) {
       if (key > sample.rows.rbegin()->first) continue;
@@ -94,7 +95,8 @@ Tensor PointSurvey::sampled_inputs() const {
 }
 
 bool PointSurvey::has_signed_term() const {
-  return std::ranges::any_of(terms, [](const TermSample& term) { return !term.is_squared() && term.weight > 0; });
+  return std::ranges::any_of(terms,
+                             [](const TermSample& term) { return !term.is_squared() && term.weight > 0; });
 }
 
 std::size_t PointSurvey::most_points() const {

@@ -29,7 +29,8 @@ struct FLATNET_INTERNAL TermSample {
   [[nodiscard]] bool is_pointwise() const { return is_squared() && formulas->means() == 0; }
   /// A term that compares outputs with a column may hold measurements, whose noise no solution can remove.
   [[nodiscard]] bool may_be_measurements() const {
-    return !formulas->columns.empty() && std::ranges::all_of(formulas->leaves, [](const auto& leaf) { return leaf.by.empty(); });
+    return !formulas->columns.empty() &&
+           std::ranges::all_of(formulas->leaves, [](const auto& leaf) { return leaf.by.empty(); });
   }
   /// Returns named points from `values`, which holds rows laid out like the sample's, or from the sample
   /// itself.

@@ -1,6 +1,7 @@
 #include "solve/residual_probe.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 
@@ -52,7 +53,14 @@ std::optional<double> first_root(const Function& function) {
     double near = 0;
     for (int exponent = -widest_exponent; exponent <= widest_exponent; exponent += 4) {
       const double far = std::ldexp(sign, exponent);
-      if (const std::optional<double> root = bisect(function, near, far)) return root;
+      if (const std::optional<double> root = bisect(function, near, far)) {
+        // Where two large values cancel, as in u - 5 - at(u, x=1), rounding alone makes a root. Near a real
+        // one, the function's change shrinks with the step.
+        const auto change = [&](double step) {
+          return std::abs(function(*root * (1 + step)) - function(*root * (1 - step)));
+        };
+        return change(1e-6) > 0 && change(1e-3) > 30 * change(1e-6) ? root : std::nullopt;
+      }
       near = far;
     }
   }
@@ -96,6 +104,8 @@ ResidualProbe::ResidualProbe(const PointSurvey& survey, const TermSample& term, 
         const RowFormulas::Leaf& leaf = leaves_[k];
         if (leaf.kind == LeafKind::input) row[k] = entry.second[leaf.index];
         if (leaf.kind == LeafKind::column) row[k] = entry.second[survey.lowest.size() + leaf.index];
+        // The weights of a quadrature rule have a mean of 1, but not those of a few of its points.
+        if (leaf.text == point_weight_column) row[k] = 1;
         if (leaf.kind != LeafKind::output) continue;
         // Random signs keep the parts of a residual from cancelling, as they do in the solution.
         const double draw = random::uniform(key, k) - 0.5;
@@ -140,6 +150,11 @@ double ResidualProbe::output_at(std::size_t output, const Guess& guess, std::siz
                      : expr::evaluate(op, values[operands[0]], values[operands[1]], values[operands[2]]);
   }
   return values.back();
+}
+
+double ResidualProbe::size_without_means(const Guess& guess) const {
+  means_.assign(leaves_.size(), 0);
+  return root_mean_square(rows_.size(), [&](std::size_t row) { return output_at(0, guess, row, {}); });
 }
 
 double ResidualProbe::size(const Guess& guess) const {
@@ -198,20 +213,23 @@ std::optional<double> ResidualProbe::balancing_spread(Guess guess, std::size_t o
   return std::nullopt;
 }
 
-// An energy is least where its even part, such as a stiffness, has caught up with its odd part, such as a load.
+// An energy is least where its even part, such as a stiffness, has caught up with its odd part, such as a
+// load.
 std::optional<double> ResidualProbe::spread_of_least_energy(Guess guess, std::size_t output) const {
   guess.spreads[output] = 0;
   Guess up = guess;
   Guess down = guess;
-  std::optional<double> found;
-  for (int exponent = widest_exponent; exponent >= -widest_exponent; --exponent) {
+  const double rounding = 8 * DBL_EPSILON * size(guess);
+  bool has_load = false;
+  for (int exponent = -widest_exponent; exponent <= widest_exponent; ++exponent) {
     up.spreads[output] = std::ldexp(1.0, exponent);
     down.spreads[output] = -up.spreads[output];
     const double even = root_mean_square(rows_.size(), [&](std::size_t row) {
       return value(up, row) + value(down, row) - 2 * value(guess, row);
     });
-    if (even > 0 && change(down, up) > 2 * even) return found;
-    if (even > 0) found = up.spreads[output];
+    const double odd = change(down, up) / 2;
+    if (has_load && even > std::max(odd, rounding)) return up.spreads[output];
+    has_load |= odd > std::max(even, rounding);
   }
   return std::nullopt;
 }

@@ -35,6 +35,8 @@ class ResidualProbe {
   /// finite.
   [[nodiscard]] double size(const Guess& guess) const;
   [[nodiscard]] double change(const Guess& from, const Guess& to) const;
+  /// Returns its size if every mean is 0, which for a normalisation is the value that the mean is to have.
+  [[nodiscard]] double size_without_means(const Guess& guess) const;
   /// Returns how much the residual can vary at each of the first `points`: its slopes times the guess's
   /// spreads. The slopes are not taken at the centres, where a force such as gravity may be singular.
   [[nodiscard]] std::vector<double> local_sizes(const Guess& guess, std::size_t points) const;

@@ -24,19 +24,20 @@ namespace {
 
 constexpr const char* rounds_note = "rounds";
 constexpr std::size_t round_epochs = 250;
-/// An energy gains from breaking a condition, until the condition's weight is so large that the gain is lost in
-/// the other errors. A weight that large from the start would leave the optimiser no room to move, and a still
-/// larger one would cost accuracy elsewhere. A condition on a mean is a single number, and can bear more.
+/// An energy gains from breaking a condition, until the condition's weight is so large that the gain is lost
+/// in the other errors. A weight that large from the start would leave the optimiser no room to move, and a
+/// still larger one would cost accuracy elsewhere. A condition on a mean is a single number, and can bear
+/// more.
 constexpr double first_penalty = 1e2;
 constexpr double last_penalty = 1e5;
 constexpr double last_penalty_of_mean = 1e8;
 
 /// One term's part in the rounds.
 struct TermPlan {
-  double last_factor = 0;  ///< For a condition beside an energy, the factor to which its own is to rise.
+  double last_factor = 0;    ///< For a condition beside an energy, the factor to which its own is to rise.
   bool is_balanced = false;  ///< Its weight rises while it lags behind the others.
   bool is_redrawn = false;
-  bool has_delay = false;  ///< It has one input, and takes the network at another point too.
+  bool has_delay = false;        ///< It has one input, and takes the network at another point too.
   double factor = 1;             ///< On the term's own weight.
   std::vector<double> points{};  ///< Those last drawn in its box. Before that it has the box's usual points.
 };
@@ -55,7 +56,8 @@ struct RoundPlan {
 
 // NOLINTBEGIN: the library's macros.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TermPlan, last_factor, is_balanced, is_redrawn, has_delay, factor, points)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoundPlan, terms, watches, ends_early, first_epoch, losses, calm_weights, calm_unknowns, least_unrest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoundPlan, terms, watches, ends_early, first_epoch, losses, calm_weights,
+                                   calm_unknowns, least_unrest)
 // NOLINTEND
 
 RoundPlan read_plan(const std::string& text, const std::vector<Term>& terms) {
@@ -79,23 +81,27 @@ Points as_points(const Box& box, const std::vector<double>& values) {
   return points;
 }
 
-/// Returns new points for a term's box. Half of them are spread evenly. The others are picked from a finer set,
-/// with chances in proportion to the residual there.
+/// Returns new points for a term's box. Half of them are spread evenly. The others are picked from a finer
+/// set, with chances in proportion to the residual there.
 std::vector<double> redrawn_points(const Term& term, const Evaluator& solution, std::uint64_t key) {
   constexpr std::size_t candidates_for_each = 8;
   const Box& box = term.points.box;
   const std::size_t count = point_count(box);
   const std::size_t width = box.sides.size();
   std::vector<double> points = even_points(box, count - count / 2, key);
-  const std::vector<double> candidates = even_points(box, candidates_for_each * count, random::draw(key, width));
-  const std::vector<double> residuals = solution.evaluate(term.residuals, as_points(box, candidates)).to_vector<double>();
+  const std::vector<double> candidates =
+      even_points(box, candidates_for_each * count, random::draw(key, width));
+  const std::vector<double> residuals =
+      solution.evaluate(term.residuals, as_points(box, candidates)).to_vector<double>();
   std::vector<double> reach(candidates.size() / width);
   for (std::size_t at = 0; at < residuals.size(); ++at)
     reach[at / term.residuals.size()] += std::isfinite(residuals[at]) ? std::abs(residuals[at]) : 0;
   std::partial_sum(reach.begin(), reach.end(), reach.begin());
   for (std::size_t pick = 0; pick < count / 2; ++pick) {
-    const double share = (static_cast<double>(pick) + random::uniform(key, pick)) / static_cast<double>(count / 2);
-    const auto chosen = static_cast<std::size_t>(std::ranges::lower_bound(reach, share * reach.back()) - reach.begin());
+    const double share =
+        (static_cast<double>(pick) + random::uniform(key, pick)) / static_cast<double>(count / 2);
+    const auto chosen =
+        static_cast<std::size_t>(std::ranges::lower_bound(reach, share * reach.back()) - reach.begin());
     std::ranges::copy(std::span(candidates).subspan(chosen * width, width), std::back_inserter(points));
   }
   return points;
@@ -120,9 +126,12 @@ class Rounds {
     own.on_epoch = [&](const Progress& progress) {
       is_stopped = !fit.on_epoch(with_time(progress));
       is_overfitted = has_begun_to_overfit(progress.epoch);
-      return !is_stopped && !is_overfitted && (progress.epoch == last_epoch || progress.epoch < plan_.first_epoch + round_epochs);
+      return !is_stopped && !is_overfitted &&
+             (progress.epoch == last_epoch || progress.epoch < plan_.first_epoch + round_epochs);
     };
-    own.on_progress = [&](const Progress& progress) { return !(is_stopped = !fit.on_progress(with_time(progress))); };
+    own.on_progress = [&](const Progress& progress) {
+      return !(is_stopped = !fit.on_progress(with_time(progress)));
+    };
     // A checkpoint may have been written at the very end of a round.
     if (fit.epochs > 0 && epochs_done() >= plan_.first_epoch + round_epochs) begin_round();
     while (true) {
@@ -186,7 +195,8 @@ class Rounds {
   [[nodiscard]] double plain_loss() const {
     const std::vector<double>& losses = trainer_.history().back().term_losses;
     double loss = 0;
-    for (std::size_t place = 0; place < terms_.size(); ++place) loss += terms_[place].weight * losses.at(place);
+    for (std::size_t place = 0; place < terms_.size(); ++place)
+      loss += terms_[place].weight * losses.at(place);
     return loss;
   }
 
@@ -202,9 +212,11 @@ class Rounds {
     // New points may show errors that the first ones did not.
     const bool tries_others = plan_.losses.empty() && std::ranges::any_of(plan_.terms, &TermPlan::is_redrawn);
     if (has_ended && !tries_others) return last.stop;
-    if (!plan_.ends_early || last.epoch < least_epochs || !std::ranges::all_of(terms_, &Term::squared)) return Stop::running;
+    if (!plan_.ends_early || last.epoch < least_epochs || !std::ranges::all_of(terms_, &Term::squared))
+      return Stop::running;
     if (plain_loss() < small_loss) return Stop::converged;
-    const bool is_slow = plan_.losses.size() >= patient_rounds && plain_loss() > plan_.losses[plan_.losses.size() - patient_rounds] / 2;
+    const bool is_slow = plan_.losses.size() >= patient_rounds &&
+                         plain_loss() > plan_.losses[plan_.losses.size() - patient_rounds] / 2;
     return is_slow ? Stop::stalled : Stop::running;
   }
 
@@ -212,7 +224,8 @@ class Rounds {
     plan_.first_epoch = epochs_done();
     plan_.losses.push_back(plain_loss());
     balance();
-    if (std::ranges::any_of(plan_.terms, &TermPlan::is_redrawn) && (ranks_ == nullptr || ranks_->rank() == 0)) {
+    if (std::ranges::any_of(plan_.terms, &TermPlan::is_redrawn) &&
+        (ranks_ == nullptr || ranks_->rank() == 0)) {
       const Evaluator solution(trainer_.network(), Device::host());
       for (std::size_t place = 0; place < terms_.size(); ++place) {
         TermPlan& own = plan_.terms[place];
@@ -221,8 +234,9 @@ class Rounds {
         // Those begin with a grid from end to end.
         const std::size_t width = terms_[place].points.box.sides.size();
         if (own.has_delay && own.points.size() >= 2 * width)
-          std::ranges::copy(points_towards(std::span(own.points).first(width), std::span(own.points).subspan(width, width)),
-                            std::back_inserter(own.points));
+          std::ranges::copy(
+              points_towards(std::span(own.points).first(width), std::span(own.points).subspan(width, width)),
+              std::back_inserter(own.points));
       }
     }
     note_ = nlohmann::json(plan_).dump();
@@ -273,12 +287,14 @@ void plan_rounds(Notes& notes, const PointSurvey& survey, const Network& network
   notes[rounds_note] = nlohmann::json(plan).dump();
 }
 
-Progress fit_in_rounds(Trainer& trainer, const std::vector<Term>& terms, Notes& notes, const FitOptions& fit) {
+Progress fit_in_rounds(Trainer& trainer, const std::vector<Term>& terms, Notes& notes,
+                       const FitOptions& fit) {
   if (!notes.contains(rounds_note)) return trainer.fit(terms, fit);
   return Rounds(trainer, terms, notes[rounds_note]).run(fit);
 }
 
-Network solution_of(const Trainer& trainer, const std::vector<Term>& terms, const Notes& notes, const Progress& last) {
+Network solution_of(const Trainer& trainer, const std::vector<Term>& terms, const Notes& notes,
+                    const Progress& last) {
   Network network = trainer.network();
   if (last.stop != Stop::stuck) return network;
   RoundPlan plan = read_plan(notes.at(rounds_note), terms);

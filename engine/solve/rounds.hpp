@@ -1,5 +1,5 @@
-// `solve` trains in rounds. Between two rounds it draws new points in each box, and changes the terms' weights.
-// What a round works with is kept in the checkpoint's notes, so that a resumed run goes on alike.
+// `solve` trains in rounds. Between two rounds it draws new points in each box, and changes the terms'
+// weights. What a round works with is kept in the checkpoint's notes, so that a resumed run goes on alike.
 #pragma once
 
 #include "flatnet/files.hpp"
@@ -17,7 +17,7 @@ void plan_rounds(Notes& notes, const PointSurvey& survey, const Network& network
 FLATNET_INTERNAL Progress fit_in_rounds(Trainer& trainer, const std::vector<Term>& terms, Notes& notes,
                                         const FitOptions& fit);
 /// Returns the trainer's network or, if that call has ended as stuck, the one from before the overfitting.
-FLATNET_INTERNAL Network solution_of(const Trainer& trainer, const std::vector<Term>& terms, const Notes& notes,
-                                     const Progress& last);
+FLATNET_INTERNAL Network solution_of(const Trainer& trainer, const std::vector<Term>& terms,
+                                     const Notes& notes, const Progress& last);
 
 }  // namespace flatnet::equations

@@ -25,7 +25,8 @@ Probes probes_of(const PointSurvey& survey) {
 
 /// Whether the residual says what value its output has, as a boundary value or a measurement does.
 bool gives_values(const ResidualProbe& probe) {
-  return probe.is_squared() && !probe.has_means() && probe.outputs().size() == 1 && !probe.has_derivatives() && probe.unknowns().empty();
+  return probe.is_squared() && !probe.has_means() && probe.outputs().size() == 1 &&
+         !probe.has_derivatives() && probe.unknowns().empty();
 }
 
 /// Centres the outputs that have no centre yet on the values that the chosen residuals ask of them. Returns
@@ -151,7 +152,7 @@ Sizes estimate_sizes(const PointSurvey& survey, const Network& network, const Un
   guess.spreads = centre_on_roots(probes, gives_values, guess, has_centre);
   forget_rounding(guess);
   // Without such values, a condition such as cooling towards the room's temperature still tells a centre.
-  centre_on_roots(probes, [](const ResidualProbe& probe) { return probe.is_squared() && !probe.has_means(); }, guess, has_centre);
+  centre_on_roots(probes, [](const ResidualProbe& probe) { return probe.is_squared(); }, guess, has_centre);
   spread_by_own_equations(probes, guess);
   spread_by_shared_equations(probes, guess);
   for (std::size_t output = 0; output < outputs; ++output) {
@@ -195,6 +196,16 @@ std::vector<std::size_t> undetermined_unknowns(const PointSurvey& survey, const 
   return found;
 }
 
+bool is_scale_free(const PointSurvey& survey, Guess guess) {
+  std::ranges::fill(guess.centres, 0);
+  Guess doubled = guess;
+  for (double& spread : doubled.spreads) spread *= 2;
+  return survey.has_signed_term() && std::ranges::all_of(probes_of(survey), [&](const ResidualProbe& probe) {
+           if (probe.is_squared()) return probe.size(without_spreads(guess)) == 0;
+           return probe.has_means() && probe.change(guess, doubled) <= 1e-9 * probe.size(guess);
+         });
+}
+
 void measure_outputs(const PointSurvey& survey, const Network& solution, Guess& guess) {
   constexpr double least_share = 1e-3;
   const std::vector<double> values =
@@ -223,16 +234,21 @@ std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const
       // A small initial value must be met closely, however far the solution grows from it.
       if (gives_values(probe))
         std::ranges::transform(guess.spreads, sizes.first_spreads, guess.spreads.begin(), std::ranges::min);
-      const double source = probe.has_derivatives() ? probe.size(guess) : 0;
+      // An energy's constant part has no bearing on its minimum.
+      const double source = probe.has_derivatives() && probe.is_squared() ? probe.size(guess) : 0;
+      const double wanted_mean =
+          probe.has_means() && probe.is_squared() ? probe.size_without_means(guess) : 0;
+      const double usual = std::max(probe.variation(guess), source);
       // A residual may have no output at all, as when it only holds an unknown near some value.
-      const std::array candidates{std::max(probe.variation(guess), source), probe.change(guess, moved), 1.0};
+      const std::array candidates{std::min(usual, wanted_mean), usual, probe.change(guess, moved), 1.0};
       own.push_back(*std::ranges::find_if(candidates, [](double size) { return std::isnormal(size); }));
     }
   }
   // Terms that are not squared add up to one energy, so they must keep their proportions.
   double energy = 0;
   for (std::size_t place = 0; place < all.size(); ++place) {
-    if (!survey.terms[place].is_squared()) energy = std::max(energy, survey.terms[place].weight * std::ranges::max(all[place]));
+    if (!survey.terms[place].is_squared())
+      energy = std::max(energy, survey.terms[place].weight * std::ranges::max(all[place]));
   }
   for (std::size_t place = 0; place < all.size(); ++place) {
     if (!survey.terms[place].is_squared()) std::ranges::fill(all[place], energy > 0 ? energy : 1);

@@ -21,6 +21,9 @@ Sizes estimate_sizes(const PointSurvey& survey, const Network& network, const Un
 /// share of its guessed spread, or its rounding would count as a large residual.
 void measure_outputs(const PointSurvey& survey, const Network& solution, Guess& guess);
 
+/// Whether every multiple of a solution is a solution too, as for a Rayleigh quotient with fixed ends.
+bool is_scale_free(const PointSurvey& survey, Guess guess);
+
 /// Returns the unknowns whose residuals are all met by setting unknowns to 0, whatever the outputs are.
 std::vector<std::size_t> undetermined_unknowns(const PointSurvey& survey, const Guess& guess);
 

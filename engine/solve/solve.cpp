@@ -68,7 +68,8 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
       // Any further column is constant, so the first row's values serve for all the term's own points.
       const std::vector<double>& like = sample.rows.begin()->second;
       std::vector<double> own;
-      for (const double input : flatnet::bind(outline, sample.residuals, terms[place].points, unknowns).rows.inputs.to_vector<double>()) {
+      for (const double input : flatnet::bind(outline, sample.residuals, terms[place].points, unknowns)
+                                    .rows.inputs.to_vector<double>()) {
         own.push_back(input);
         own.insert(own.end(), like.begin() + 1, like.end());
       }
@@ -82,9 +83,11 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
   FitOptions own = fit;
   own.epochs = start.epochs;
   own.validation_terms = equations::scaled_like(fit.validation_terms, terms, point.notes);
-  Progress last = equations::fit_in_rounds(trainer, equations::scaled_terms(terms, point.notes), point.notes, own);
+  Progress last =
+      equations::fit_in_rounds(trainer, equations::scaled_terms(terms, point.notes), point.notes, own);
   Network solution = equations::solution_of(trainer, terms, point.notes, last);
-  const std::string warning = equations::judge(survey, solution, equations::is_scaled(point.notes), last);
+  const std::string warning =
+      equations::judge(survey, solution, trainer, equations::is_scaled(point.notes), last);
   return {std::move(solution), last, warning};
 }
 

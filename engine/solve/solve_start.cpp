@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/names.hpp"
+#include "expr/parse.hpp"
 #include "flatnet/ops.hpp"
 #include "formats/json.hpp"
 #include "formats/layer_spec.hpp"
@@ -22,6 +23,7 @@ namespace {
 using table::RunSettings;
 
 constexpr const char* sizes_note = "residual_sizes";
+constexpr const char* gauge_note = "gauge";
 
 /// Returns a new network for the solution. It scales its inputs only if given a survey, and its outputs only
 /// if given a guess.
@@ -63,6 +65,17 @@ void start_without_nodes(Network& network) {
   std::vector<Tensor> weights = network.layer_weights(last);
   weights.back() = ops::add(weights.back(), 1.0);
   network.set_layer_weights(last, weights);
+}
+
+/// Returns a formula that is 0 if the outputs have the guess's sizes. A quotient does not mind its function's
+/// size. So without this formula, the function would meet its conditions by shrinking to nothing.
+std::string gauge_of(const Labels& names, const Guess& guess) {
+  std::string squares;
+  for (std::size_t k = 0; k < names.targets.size(); ++k) {
+    if (expr::is_name(names.targets[k]))
+      squares += fmt::format(" + ({} / {})^2", names.targets[k], guess.spreads[k]);
+  }
+  return fmt::format("100 * (mean({}) - 1)^2", squares);
 }
 
 /// Returns the most epochs of a run that ends by itself: about as many as two cores do in half a minute. It
@@ -112,9 +125,11 @@ table::TrainStart solve_start(const RunSettings& job, Network outline, bool is_n
     const Labels names = point.network.labels();
     if (is_new && job.epochs != 0) rough = sketch(survey, names, unknowns, sizes);
     if (is_new) point.network = new_solution(job, names, &survey, &sizes.guess);
-    if (is_new && std::ranges::any_of(survey.terms, [](const TermSample& term) { return term.formulas->means() > 0; }))
+    if (is_new &&
+        std::ranges::any_of(survey.terms, [](const TermSample& term) { return term.formulas->means() > 0; }))
       start_without_nodes(point.network);
     point.notes[sizes_note] = nlohmann::json(residual_sizes(survey, sizes)).dump();
+    if (is_scale_free(survey, sizes.guess)) point.notes[gauge_note] = gauge_of(names, sizes.guess);
     std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales),
                            unknown_scale);
     for (std::size_t k = 0; k < given.size(); ++k) given[k].second = sizes.guess.unknowns[k];
@@ -149,15 +164,21 @@ std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes) {
       fail("the checkpoint's sizes of the residuals do not suit these terms");
     terms[place] = scaled_term(std::move(terms[place]), sizes[place]);
   }
+  const auto energy =
+      std::ranges::find_if(terms, [](const Term& term) { return !term.squared && term.weight > 0; });
+  if (notes.contains(gauge_note) && energy != terms.end())
+    energy->residuals.push_back(fmt::format("{} / {}", notes.at(gauge_note), energy->weight));
   return terms;
 }
 
-std::vector<Term> scaled_like(std::vector<Term> validation, const std::vector<Term>& terms, const Notes& notes) {
+std::vector<Term> scaled_like(std::vector<Term> validation, const std::vector<Term>& terms,
+                              const Notes& notes) {
   if (validation.empty() || !is_scaled(notes)) return validation;
   for (Term& held : validation) {
     std::vector<Term> all = terms;
-    const auto twin = std::ranges::find_if(
-        all, [&](const Term& term) { return term.residuals == held.residuals && term.squared == held.squared; });
+    const auto twin = std::ranges::find_if(all, [&](const Term& term) {
+      return term.residuals == held.residuals && term.squared == held.squared;
+    });
     if (twin == all.end())
       fail("solve: a validation term must have the residuals of a training term, which tell its size");
     const auto place = static_cast<std::size_t>(twin - all.begin());

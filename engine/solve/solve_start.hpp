@@ -23,6 +23,7 @@ FLATNET_INTERNAL bool is_scaled(const Notes& notes);
 /// Returns the terms with each residual divided by its size, if the notes hold sizes.
 FLATNET_INTERNAL std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes);
 /// Returns validation terms, each scaled as the training term that has the same residuals.
-std::vector<Term> scaled_like(std::vector<Term> validation, const std::vector<Term>& terms, const Notes& notes);
+std::vector<Term> scaled_like(std::vector<Term> validation, const std::vector<Term>& terms,
+                              const Notes& notes);
 
 }  // namespace flatnet::equations

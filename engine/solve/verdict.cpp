@@ -5,7 +5,7 @@
 
 #include "core/fail.hpp"
 #include "flatnet/evaluator.hpp"
-#include "solve/energy_watch.hpp"
+#include "solve/energy_verdict.hpp"
 #include "solve/gaps.hpp"
 #include "solve/sizes.hpp"
 
@@ -51,12 +51,14 @@ class WorstResidual {
     return largest;
   }
 
-  /// A sample cannot tell the value of a mean, so a term with means is judged by its `loss` over all its points.
+  /// A sample cannot tell the value of a mean, so a term with means is judged by its `loss` over all its
+  /// points.
   void consider_loss(std::size_t place, double loss, bool is_scaled, double allowed) {
     const double share = std::sqrt(loss) / (is_scaled ? 1 : std::ranges::max(whole_sizes_[place]));
     if (!(share > excess_ * allowed)) return;
     excess_ = share / allowed;
-    text_ = fmt::format("{} in term {} is off by {:.1f}% of its size", quote(survey_.terms[place].residuals[0]), place + 1, 100 * share);
+    text_ = fmt::format("{} in term {} is off by {:.1f}% of its size",
+                        quote(survey_.terms[place].residuals[0]), place + 1, 100 * share);
   }
 
   /// Says which residual is the worst and how large it is. It is empty if all are within their tolerance.
@@ -92,7 +94,8 @@ std::string worst_at_points(const PointSurvey& survey, const Network& solution, 
   }
   for (std::size_t place = 0; place < losses.size(); ++place) {
     const TermSample& term = survey.terms[place];
-    if (term.weight > 0 && term.is_squared() && !term.is_pointwise()) worst.consider_loss(place, losses[place], is_scaled, allowed);
+    if (term.weight > 0 && term.is_squared() && !term.is_pointwise())
+      worst.consider_loss(place, losses[place], is_scaled, allowed);
   }
   return worst.text();
 }
@@ -122,7 +125,8 @@ bool is_rough_solution(const PointSurvey& survey, const Network& solution) {
   return worst_at_points(survey, solution, sizes_of(survey, solution), allowed).empty();
 }
 
-std::string judge(const PointSurvey& survey, const Network& solution, bool is_scaled, Progress& last) {
+std::string judge(const PointSurvey& survey, const Network& solution, const Trainer& trainer, bool is_scaled,
+                  Progress& last) {
   // A solution leaves far less than this share, and a function that only meets the conditions far more.
   constexpr double allowed = 0.005;
   // The residuals are in units of their sizes, so this loss is as good as 0.
@@ -134,18 +138,17 @@ std::string judge(const PointSurvey& survey, const Network& solution, bool is_sc
         "those",
         quote(solution.unknowns()[free[0]].first));
   }
-  // The rounds stop a run as soon as this begins. A run without rounds may have gone much further.
-  constexpr double most_growth = 10;
-  for (const EnergyWatch& watch : energy_watches(survey, solution)) {
-    if (last.stop != Stop::stuck && !(watch.growth(Evaluator(solution, Device::host())) > most_growth)) continue;
+  if (std::string warning = energy_warning(survey, solution, sizes, trainer, last.stop); !warning.empty()) {
+    if (last.stop == Stop::converged || last.stop == Stop::stalled) last.stop = Stop::stuck;
     last.converged = false;
-    return "the energy has too few points for a more accurate solution: the network began to lower it by steps "
-           "between them. Give its term a box, or the points and weights of a finer Gauss rule";
+    return warning;
   }
-  const std::string at_points = worst_at_points(survey, solution, sizes, allowed, last.term_losses, is_scaled);
+  const std::string at_points =
+      worst_at_points(survey, solution, sizes, allowed, last.term_losses, is_scaled);
   const std::string between = at_points.empty() ? worst_between_points(survey, solution, sizes) : "";
   if (at_points.empty() && between.empty()) {
-    if (last.stop == Stop::stalled && (std::abs(last.loss) < small_loss || survey.has_signed_term())) last.stop = Stop::converged;
+    if (last.stop == Stop::stalled && (std::abs(last.loss) < small_loss || survey.has_signed_term()))
+      last.stop = Stop::converged;
     last.converged = last.stop == Stop::converged;
     return {};
   }
@@ -156,6 +159,12 @@ std::string judge(const PointSurvey& survey, const Network& solution, bool is_sc
         "this is no solution: it fits the points, but between them {}. Give the term more points, "
         "and check that the terms agree",
         between);
+  }
+  if (last.stop == Stop::patience) {
+    return fmt::format(
+        "the validation loss has stopped falling while {}. That is to be expected of noisy measurements, and "
+        "otherwise this is no solution",
+        at_points);
   }
   if (last.stop != Stop::stuck) {
     return fmt::format(

@@ -102,15 +102,14 @@ void DeviceTrainer::accumulate(std::size_t part, Feed& feed, Range rows, std::ui
   if (means_[part]) means_[part]->settle(state_.device_weights(), feed.batches.job(own), ranks_, interrupt);
   // Clearing the gradient that an interrupt has cut short would also move the marks of `begin_step`.
   if (interrupt.is_set()) return;
-  add_gradient(*training_[part], own.count, losses_[part].capacity() / members, interrupt,
-                      [&](Range some) {
-                        Job job = feed.batches.job({own.start + some.start, some.count});
-                        losses_[part].prepare(job, job.rows * members);
-                        job.loss_scale = feed.weight / loss_divisor(rows.count);
-                        job.dropout_key = dropout_key;
-                        job.members = {0, members, 0, job.rows};
-                        return job;
-                      });
+  add_gradient(*training_[part], own.count, losses_[part].capacity() / members, interrupt, [&](Range some) {
+    Job job = feed.batches.job({own.start + some.start, some.count});
+    losses_[part].prepare(job, job.rows * members);
+    job.loss_scale = feed.weight / loss_divisor(rows.count);
+    job.dropout_key = dropout_key;
+    job.members = {0, members, 0, job.rows};
+    return job;
+  });
 }
 
 void DeviceTrainer::begin_step(std::size_t part, std::size_t own_rows) {
@@ -168,8 +167,15 @@ void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std
 
 DeviceTrainer::Pass& DeviceTrainer::pass_for(const Task& task, std::size_t directions, bool to_inputs) {
   const Goal& first = compiled().plan().goal;
-  const Goal goal{.task = task, .unknowns = first.unknowns, .sparse = first.sparse, .threads = first.threads, .directions = directions};
-  Pass& pass = own_passes_.try_emplace({goal.purpose(), directions, to_inputs}, layers_, goal, compiled().device(), schedule_).first->second;
+  const Goal goal{.task = task,
+                  .unknowns = first.unknowns,
+                  .sparse = first.sparse,
+                  .threads = first.threads,
+                  .directions = directions};
+  Pass& pass =
+      own_passes_
+          .try_emplace({goal.purpose(), directions, to_inputs}, layers_, goal, compiled().device(), schedule_)
+          .first->second;
   gradient_.reserve(pass.plan().gradient_copies);
   return pass;
 }
@@ -183,7 +189,8 @@ void DeviceTrainer::forward(const Job& job, Interrupt interrupt, std::size_t dir
 
 void DeviceTrainer::backward(const Job& job, Interrupt interrupt, std::size_t directions) {
   const bool to_inputs = static_cast<bool>(job.derivatives);
-  Pass& pass = pass_for(task::WeightGradient{compiled().plan().goal.drops_units(), to_inputs}, directions, to_inputs);
+  Pass& pass =
+      pass_for(task::WeightGradient{compiled().plan().goal.drops_units(), to_inputs}, directions, to_inputs);
   add_gradient(pass, job.rows, job.rows, interrupt, [&](Range part) { return job.of_rows(part); });
 }
 

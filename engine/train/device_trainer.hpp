@@ -33,7 +33,8 @@ class DeviceTrainer {
   }
 
   /// Adds this rank's share of the gradient of these rows' mean loss, times the feed's weight. An interrupt
-  /// stops it between two launches. Every rank must still call it for each part, since they share a term's means.
+  /// stops it between two launches. Every rank must still call it for each part, since they share a term's
+  /// means.
   void accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key, Interrupt interrupt);
   /// Marks a part's losses before a step in which this rank has `own_rows` rows. `abandon_step` forgets the
   /// losses after the mark, and clears the gradient.

@@ -68,8 +68,7 @@ class FitLoop {
 
   void validate(Progress& progress) {
     try {
-      const Validator::Result result =
-          plans_.validate(parts_, trainer_.state().device_weights(), interrupt_);
+      const Validator::Result result = plans_.validate(parts_, trainer_.state().device_weights(), interrupt_);
       if (!std::isfinite(result.loss)) diverge("the validation loss", progress);
       progress.validation_loss = result.loss;
       progress.validation_accuracy = result.accuracy;
@@ -150,7 +149,8 @@ class FitLoop {
     for (std::size_t part = 0; part < feeds_.size(); ++part)
       trainer_.begin_step(part, feeds_[part].batches.own(feeds_[part].rows_of(step, batch_)).count);
     for (std::size_t part = 0; part < feeds_.size(); ++part)
-      trainer_.accumulate(part, feeds_[part], feeds_[part].rows_of(step, batch_), run_.dropout_key(), interrupt);
+      trainer_.accumulate(part, feeds_[part], feeds_[part].rows_of(step, batch_), run_.dropout_key(),
+                          interrupt);
     if (!interrupt.is_set_anywhere()) return true;
     trainer_.abandon_step();
     return false;

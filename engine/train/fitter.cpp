@@ -119,9 +119,14 @@ Progress Fitter::fit(const std::vector<Term>& terms, const FitOptions& fit) {
     check_unknowns_do_not_decay(run_.options.optimizer, run_.network.unknowns());
     const LossParts parts =
         with_validation(run_.network, run_.options, terms, fit.validation_terms, run_.state.unknown_scales);
-    const auto is_plain = [](const LossPart& part) { return !part.has_means() && part.residuals->use == FormulaUse::squares; };
-    if (std::holds_alternative<LevenbergMarquardt>(run_.options.optimizer) && !std::ranges::all_of(parts.training, is_plain))
-      fail("fit: Levenberg-Marquardt minimises only the squares of residuals without `mean`; use BFGS or L-BFGS");
+    const auto is_plain = [](const LossPart& part) {
+      return !part.has_means() && part.residuals->use == FormulaUse::squares;
+    };
+    if (std::holds_alternative<LevenbergMarquardt>(run_.options.optimizer) &&
+        !std::ranges::all_of(parts.training, is_plain))
+      fail(
+          "fit: Levenberg-Marquardt minimises only the squares of residuals without `mean`; use BFGS or "
+          "L-BFGS");
     return this->fit(parts, fit);
   });
 }
@@ -148,7 +153,8 @@ Gradient Fitter::gradient(const std::vector<Term>& terms, const std::atomic<bool
   return together(run_.options, [&] {
     check_ranks_agree("gradient", run_, {.interrupt = interrupt}, terms);
     check_options_suit_terms(run_.options, !chooses_loss_);
-    return gradient(loss_parts("gradient", run_.network, run_.options, terms, run_.state.unknown_scales), interrupt);
+    return gradient(loss_parts("gradient", run_.network, run_.options, terms, run_.state.unknown_scales),
+                    interrupt);
   });
 }
 

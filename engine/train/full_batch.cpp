@@ -74,7 +74,8 @@ Tensor FullBatch::curvature(const Point& point) {
   if (ranks_ != nullptr) ranks_->sum(std::span(sums.matrix().row<double>(), sums.size()));
   if (positive_weights(device_.compiled().plan().network).empty()) return sums;
   const Tensor slopes = Tensor::from(weight_slopes(point.weights), {1, count});
-  return ops::map("sum * down * across", {{"sum", sums}, {"down", slopes.reshape({count, 1})}, {"across", slopes}}, sums);
+  return ops::map("sum * down * across",
+                  {{"sum", sums}, {"down", slopes.reshape({count, 1})}, {"across", slopes}}, sums);
 }
 
 }  // namespace flatnet

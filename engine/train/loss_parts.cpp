@@ -37,7 +37,8 @@ BoundFormulas bind_term(const Network& network, const Term& term, const TrainOpt
   if (!std::isfinite(term.weight) || term.weight < 0)
     fail("its weight is {}; it must be at least 0", term.weight);
   Points points = drawn_points(network, term.residuals, term.points, options.unknowns, use_of(term));
-  if (!term.points.box.sides.empty()) points.values = own_rows(points.values, options.ranks.get(), options.sharding);
+  if (!term.points.box.sides.empty())
+    points.values = own_rows(points.values, options.ranks.get(), options.sharding);
   BoundFormulas bound = flatnet::bind(network, term.residuals, points, options.unknowns, use_of(term));
   if (bound.formulas->means() > 0 && has_dropout(network.flat()))
     fail("dropout would change the network between finding a mean and using it; remove the dropout");
@@ -99,7 +100,8 @@ std::uint64_t LossParts::fingerprint() const {
 std::size_t LossParts::epoch_rows(std::size_t batch) const {
   std::size_t rows = 0;
   for (const LossPart& part : training)
-    rows = std::max(rows, std::min(part.shard.all_rows(part.rows.inputs.rows()), part.has_means() ? batch : none));
+    rows = std::max(rows,
+                    std::min(part.shard.all_rows(part.rows.inputs.rows()), part.has_means() ? batch : none));
   return rows;
 }
 
@@ -159,20 +161,24 @@ LossParts with_validation(const Network& network, const TrainOptions& options, c
   LossParts all = loss_parts("fit", network, options, terms, unknown_scales);
   if (!validation.empty()) {
     if (options.validation_share > 0) fail("fit: give validation terms or a validation share, not both");
-    all.validation_terms = loss_parts("fit: validation", network, options, validation, unknown_scales).training;
+    all.validation_terms =
+        loss_parts("fit: validation", network, options, validation, unknown_scales).training;
   }
   for (std::size_t place = 0; options.validation_share > 0 && place < terms.size(); ++place) {
     LossPart& part = all.training[place];
     // The points of an integral belong together.
-    const bool is_integral = part.has_means() || std::ranges::count(part.residuals->columns, point_weight_column) > 0;
+    const bool is_integral =
+        part.has_means() || std::ranges::count(part.residuals->columns, point_weight_column) > 0;
     if (is_integral || part.shard.all_rows(part.rows.inputs.rows()) < fewest_split_points) continue;
     Split parts = split(part.rows, options.validation_share, options.seed, 0, part.shard);
-    all.validation_terms.push_back({parts.validation, std::move(parts.validation_shard), part.weight, part.residuals});
+    all.validation_terms.push_back(
+        {parts.validation, std::move(parts.validation_shard), part.weight, part.residuals});
     part.rows = parts.training;
     part.shard = std::move(parts.training_shard);
   }
   if (options.validation_share > 0 && !all.has_validation())
-    fail("fit: a validation share needs a term of at least {} points that is no integral", fewest_split_points);
+    fail("fit: a validation share needs a term of at least {} points that is no integral",
+         fewest_split_points);
   if (options.patience > 0 && !all.has_validation())
     fail("fit: early stopping needs validation terms or a validation share");
   return all;

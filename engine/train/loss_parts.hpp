@@ -23,9 +23,11 @@ struct LossParts {
   Shard validation_shard{};
   std::vector<LossPart> validation_terms{};
 
-  [[nodiscard]] bool has_validation() const { return validation.inputs.defined() || !validation_terms.empty(); }
-  /// Returns the rows of the longest part, over all the ranks. An epoch is one pass over that part. A term with
-  /// means takes all its rows in one step, so it counts only as long as a batch.
+  [[nodiscard]] bool has_validation() const {
+    return validation.inputs.defined() || !validation_terms.empty();
+  }
+  /// Returns the rows of the longest part, over all the ranks. An epoch is one pass over that part. A term
+  /// with means takes all its rows in one step, so it counts only as long as a batch.
   [[nodiscard]] std::size_t epoch_rows(std::size_t batch) const;
   /// Returns a hash of all the rows, which is never 0. Every rank must call this, but the hash does not
   /// depend on the number of ranks.

@@ -39,7 +39,8 @@ class NetworkFunction::Engine {
     return changed;
   }
 
-  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs, Seed seed, const Tensor& directions) {
+  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs, Seed seed,
+           const Tensor& directions) {
     check_inputs("run", network_, inputs);
     check_result("run", "outputs", outputs, {inputs.rows(), network_.outputs()}, network_.precision());
     const Tensor rows = apart_from(inputs.dense().to(network_.precision()), outputs);
@@ -50,18 +51,21 @@ class NetworkFunction::Engine {
                   .inputs = rows.matrix(),
                   .targets = order == 0 ? Matrix{} : along.matrix(),
                   .outputs = outputs.matrix(),
-                  .dropout_key = key_of(seed)}, {}, order);
+                  .dropout_key = key_of(seed)},
+                 {}, order);
   }
 
   void pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
-                 const Tensor& weight_gradient, const Tensor& input_gradient, Seed seed, const Tensor& directions) {
+                 const Tensor& weight_gradient, const Tensor& input_gradient, Seed seed,
+                 const Tensor& directions) {
     own_loss::BackwardRows rows("pull_back", network_, inputs.dense(), output_gradient, input_gradient);
     check_result("pull_back", "weights' gradients", weight_gradient, {1, count_}, network_.precision());
     DeviceTrainer& passes = with_weights(weights, inputs.rows(), seed);
     const std::size_t order = order_of("pull_back", inputs, directions);
     if (order > 0) {
       const std::size_t outputs = network_.outputs();
-      const Tensor both = Tensor::uninitialized({inputs.rows(), outputs + directions.columns()}, network_.precision());
+      const Tensor both =
+          Tensor::uninitialized({inputs.rows(), outputs + directions.columns()}, network_.precision());
       both.view({}, {0, outputs}).copy_from(rows.deltas);
       both.view({}, {outputs}).copy_from(directions.to(both.type()));
       rows.deltas = both;
@@ -98,10 +102,12 @@ class NetworkFunction::Engine {
   }
 
   /// Returns how many directions each row has.
-  [[nodiscard]] std::size_t order_of(const char* operation, const Tensor& inputs, const Tensor& directions) const {
+  [[nodiscard]] std::size_t order_of(const char* operation, const Tensor& inputs,
+                                     const Tensor& directions) const {
     if (!directions.defined()) return 0;
     if (directions.rows() != inputs.rows() || directions.columns() % network_.inputs() != 0)
-      fail("{}: the directions are {}, but the inputs are {}", operation, extent_text(directions), extent_text(inputs));
+      fail("{}: the directions are {}, but the inputs are {}", operation, extent_text(directions),
+           extent_text(inputs));
     const std::size_t order = directions.columns() / network_.inputs();
     if (order > limits::directions)
       fail("{}: derivatives go up to the order {}, not {}", operation, limits::directions, order);
@@ -197,7 +203,8 @@ void NetworkFunction::pull_back(const Tensor& weights, const Tensor& inputs, con
                                 const Tensor& weight_gradient, const Tensor& input_gradient,
                                 std::optional<std::uint64_t> dropout_seed, const Tensor& directions) {
   const DefaultVectorFloats floats;
-  engine_->pull_back(weights, inputs, output_gradient, weight_gradient, input_gradient, dropout_seed, directions);
+  engine_->pull_back(weights, inputs, output_gradient, weight_gradient, input_gradient, dropout_seed,
+                     directions);
 }
 
 }  // namespace flatnet

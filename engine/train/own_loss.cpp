@@ -72,7 +72,13 @@ void backward(TrainingRun& run, PlanKeeper& plans, const BackwardRows& rows, Int
   std::vector<double> before;
   if (interrupt.is_watched() && trainer.has_gradient()) before = trainer.own_gradient();
   trainer.backward(rows.job(run.dropout_key()), interrupt);
-  if (!interrupt.is_set()) return run.input_range.add(rows.inputs);
+  if (!interrupt.is_set()) {
+    // A device's scratch must not grow with the rows.
+    const std::size_t most = trainer.compiled().plan().launch_rows;
+    for (std::size_t first = 0; first < rows.inputs.rows(); first += most)
+      run.input_range.add(rows.inputs.view({first, std::min(most, rows.inputs.rows() - first)}));
+    return;
+  }
   trainer.discard_step();
   run.state.gradient = std::move(before);
   interrupt.throw_if_set();
@@ -81,7 +87,9 @@ void backward(TrainingRun& run, PlanKeeper& plans, const BackwardRows& rows, Int
 void step(TrainingRun& run, PlanKeeper& plans, const StepOptions& options) {
   // These checks come before the ranks' first exchange, so that an error leaves every gradient as it was.
   if (is_minimizer(run.options.optimizer))
-    fail("step: L-BFGS, BFGS and Levenberg-Marquardt must see the loss itself, so they need `fit`, or for a loss of your own `minimize`");
+    fail(
+        "step: L-BFGS, BFGS and Levenberg-Marquardt must see the loss itself, so they need `fit`, or for a "
+        "loss of your own `minimize`");
   if (!std::isfinite(options.rate_share) || options.rate_share < 0)
     fail("step: the rate's share is {}; it must be at least 0", options.rate_share);
   if (run.rule.needs_loss() && !std::isfinite(options.loss))

@@ -22,6 +22,7 @@ Tensor forward(const TrainingRun& run, PlanKeeper& plans, const Tensor& inputs, 
                Interrupt interrupt);
 void backward(TrainingRun& run, PlanKeeper& plans, const BackwardRows& rows, Interrupt interrupt);
 void step(TrainingRun& run, PlanKeeper& plans, const StepOptions& options);
-Progress minimize(TrainingRun& run, PlanKeeper& plans, const std::function<double()>& loss, const FitOptions& fit);
+Progress minimize(TrainingRun& run, PlanKeeper& plans, const std::function<double()>& loss,
+                  const FitOptions& fit);
 
 }  // namespace flatnet::own_loss

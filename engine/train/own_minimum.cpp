@@ -48,7 +48,9 @@ class CallersLoss final : public WeightObjective {
 /// Marks the run for the length of the call. A trial that fails may leave part of a gradient behind.
 class Minimizing {
  public:
-  Minimizing(TrainingRun& run, const PlanKeeper& plans) : run_(run), plans_(plans) { run.is_minimizing = true; }
+  Minimizing(TrainingRun& run, const PlanKeeper& plans) : run_(run), plans_(plans) {
+    run.is_minimizing = true;
+  }
   Minimizing(const Minimizing&) = delete;
   Minimizing& operator=(const Minimizing&) = delete;
   ~Minimizing() {
@@ -62,7 +64,8 @@ class Minimizing {
 };
 
 void check_call(const TrainingRun& run, const PlanKeeper& plans, const FitOptions& fit) {
-  if (!is_minimizer(run.options.optimizer) || std::holds_alternative<LevenbergMarquardt>(run.options.optimizer))
+  if (!is_minimizer(run.options.optimizer) ||
+      std::holds_alternative<LevenbergMarquardt>(run.options.optimizer))
     fail<UsageError>("minimize: it needs BFGS or L-BFGS; Adam and its kin take `step`");
   refuse_if(fit.validation.inputs.defined() || !fit.validation_terms.empty(), "validation",
             "`minimize` follows a loss of your own");
@@ -77,7 +80,8 @@ void check_call(const TrainingRun& run, const PlanKeeper& plans, const FitOption
 
 }  // namespace
 
-Progress minimize(TrainingRun& run, PlanKeeper& plans, const std::function<double()>& loss, const FitOptions& fit) {
+Progress minimize(TrainingRun& run, PlanKeeper& plans, const std::function<double()>& loss,
+                  const FitOptions& fit) {
   check_call(run, plans, fit);
   const Minimizing minimizing(run, plans);
   const auto started = std::chrono::steady_clock::now();
@@ -97,7 +101,8 @@ Progress minimize(TrainingRun& run, PlanKeeper& plans, const std::function<doubl
   Point point;
   try {
     point = objective.first_point();
-    if (!std::isfinite(point.loss) || !std::ranges::all_of(point.gradient, [](double slope) { return std::isfinite(slope); }))
+    if (!std::isfinite(point.loss) ||
+        !std::ranges::all_of(point.gradient, [](double slope) { return std::isfinite(slope); }))
       fail<DivergedError>("minimize: the loss or its gradient is NaN or infinite at the first weights");
     const double first_loss = progress.loss = point.loss;
     while (progress.stop == Stop::running && run.state.epochs < run.state.planned_epochs) {
@@ -111,7 +116,8 @@ Progress minimize(TrainingRun& run, PlanKeeper& plans, const std::function<doubl
                                  [&] { return std::max(1.0, std::abs(first_loss / point.loss)); });
       progress.converged = progress.stop == Stop::converged;
       log.add(progress);
-      if (run.on_any_rank(!fit.on_epoch(progress)) && progress.stop == Stop::running) progress.stop = Stop::callback;
+      if (run.on_any_rank(!fit.on_epoch(progress)) && progress.stop == Stop::running)
+        progress.stop = Stop::callback;
     }
   } catch (const InterruptedError&) {
     if (!point.weights.empty()) objective.move_to(point.weights);

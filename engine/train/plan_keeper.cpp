@@ -20,7 +20,8 @@ PlanKeeper::PlanKeeper(TrainingRun& run, Device device)
 
 void PlanKeeper::prepare_fit(const char* operation, const Device& home, const Usage& usage,
                              const DataForm& form) {
-  if (run_.is_minimizing) fail("{}: the loss of `minimize` may only call `forward` and `backward`", operation);
+  if (run_.is_minimizing)
+    fail("{}: the loss of `minimize` may only call `forward` and `backward`", operation);
   start(operation, home, usage, form);
   if (trainer_->has_gradient()) run_.state.gradient = trainer_->own_gradient();
   trainer_->disown_gradient();
@@ -54,7 +55,8 @@ void PlanKeeper::prepare_term_validator(const std::vector<LossPart>& terms) {
   }
 }
 
-Validator::Result PlanKeeper::validate(const LossParts& parts, const Matrix& weights, Interrupt interrupt) const {
+Validator::Result PlanKeeper::validate(const LossParts& parts, const Matrix& weights,
+                                       Interrupt interrupt) const {
   if (parts.validation_terms.empty()) return validator_->measure(weights, parts.validation_shard, interrupt);
   double loss = 0;
   for (std::size_t part = 0; part < term_passes_.size(); ++part) {

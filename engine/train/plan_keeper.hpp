@@ -33,7 +33,8 @@ class PlanKeeper {
   void prepare_term_validator(const std::vector<LossPart>& terms);
   /// Measures these weights, which are on the device, on the validation rows or terms that were prepared.
   /// Throws `InterruptedError` once the interrupt is set.
-  [[nodiscard]] Validator::Result validate(const LossParts& parts, const Matrix& weights, Interrupt interrupt) const;
+  [[nodiscard]] Validator::Result validate(const LossParts& parts, const Matrix& weights,
+                                           Interrupt interrupt) const;
   /// Moves a gradient that waits in the run's state to the device.
   void restore_gradient();
 

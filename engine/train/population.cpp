@@ -16,6 +16,7 @@
 #include "optimize/minimizer.hpp"
 #include "train/fitter.hpp"
 #include "train/members.hpp"
+#include "train/unknowns.hpp"
 
 namespace flatnet {
 namespace {
@@ -95,7 +96,8 @@ Tensor element_weights(const Dataset& data, OutputSteps outputs, Extent extent, 
 /// Returns the members' mean losses and their time together. The rest is that of the last member that has not
 /// converged, if there is one.
 Progress mean_of(const std::vector<Progress>& ends) {
-  const auto unfinished = std::find_if(ends.rbegin(), ends.rend(), [](const Progress& end) { return !end.converged; });
+  const auto unfinished =
+      std::find_if(ends.rbegin(), ends.rend(), [](const Progress& end) { return !end.converged; });
   Progress mean = unfinished == ends.rend() ? ends.back() : *unfinished;
   mean.loss = mean.validation_loss = mean.seconds = 0;
   mean.term_losses.assign(ends[0].term_losses.size(), 0);
@@ -201,7 +203,8 @@ class Population::Engine {
     }
     const auto keep_all = [&] {
       keep_weights();
-      for (Network& member : networks) member.set_input_range(joined(member.input_range(), training.input_range.range()));
+      for (Network& member : networks)
+        member.set_input_range(joined(member.input_range(), training.input_range.range()));
       const bool chose = options.loss == Loss::automatic && options.loss_formula.empty();
       last_fit = {options.optimizer.index(), chose ? training.options.loss : Loss::automatic, plans.state()};
       last_fit->state.history.clear();
@@ -230,7 +233,12 @@ class Population::Engine {
     networks.resize(size, Network(networks[0]));
     std::vector<Progress> ends;
     for (std::size_t index = 0; index < size; ++index) {
-      Trainer trainer(member(index), options, named_device, term_states[index]);
+      // A run that goes on must list all the unknowns that it began with.
+      TrainOptions own = options;
+      const Unknowns all = merged_unknowns(options.unknowns, networks[index]);
+      if (term_states[index].unknown_scales.size() != all.size()) term_states[index] = {};
+      if (term_states[index].steps > 0) own.unknowns = all;
+      Trainer trainer(member(index), own, named_device, term_states[index]);
       const auto keep_weights = [&] {
         networks[index] = trainer.network();
         compiled.set_weights(index, networks[index].flat().weights);
@@ -253,7 +261,8 @@ class Population::Engine {
 
   [[nodiscard]] Network member(std::size_t index) const {
     Network network = networks[std::min(index, networks.size() - 1)];
-    if (compiled.have_one_shape()) network.set_weights(compiled.weights().view({index, 1}).to_vector<double>());
+    if (compiled.have_one_shape())
+      network.set_weights(compiled.weights().view({index, 1}).to_vector<double>());
     return network;
   }
 
@@ -266,7 +275,7 @@ class Population::Engine {
   /// their present weights.
   std::vector<Network> networks;
   Device device;
-  Device named_device;  ///< It may be `auto`, which then chooses for each member that trains on terms.
+  Device named_device;    ///< It may be `auto`, which then chooses for each member that trains on terms.
   Schedule own_schedule;  ///< `fit` follows it too, unless its options have another.
   CompiledMembers compiled;
 

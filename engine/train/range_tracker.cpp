@@ -33,8 +33,9 @@ bool widen_quickly(InputRange& range, const Matrix& rows) {
   std::vector<T> highest(shares * pitch, -infinity);
   host::in_parallel(shares, [&](host::Share share) {
     const Range own = share.of(rows.rows, joined);
-    host::Extremes<T> block{rows.row<T>(own.start), own.count / joined, width, joined * rows.stride,
-                            &lowest[share.index * pitch], &highest[share.index * pitch]};
+    host::Extremes<T> block{
+        rows.row<T>(own.start), own.count / joined,           width,
+        joined * rows.stride,   &lowest[share.index * pitch], &highest[share.index * pitch]};
     host::find_extremes(&block);
     block.x += block.rows * block.stride;
     block.rows = 1;
@@ -63,7 +64,8 @@ void RangeTracker::add(const Tensor& inputs, const Tensor& weights) {
     return add_carefully(inputs, weights);
   const Matrix rows = inputs.matrix();
   if (!rows.backend->is_host()) return add_on_device(inputs);
-  if (!with_real(rows.type, [&]<class T>(T) { return widen_quickly<T>(seen_, rows); })) add_carefully(inputs, {});
+  if (!with_real(rows.type, [&]<class T>(T) { return widen_quickly<T>(seen_, rows); }))
+    add_carefully(inputs, {});
 }
 
 void RangeTracker::add_carefully(const Tensor& inputs, const Tensor& weights) {
@@ -72,10 +74,12 @@ void RangeTracker::add_carefully(const Tensor& inputs, const Tensor& weights) {
   for (std::size_t first = 0; first < inputs.rows(); first += block) {
     const Range part{first, std::min(block, inputs.rows() - first)};
     const std::vector<double> values = inputs.view(part).to_vector<double>();
-    const std::vector<double> counts =
-        weights.defined() ? ops::max(weights.view(part), Per::row).to_vector<double>() : std::vector(part.count, 1.0);
+    const std::vector<double> counts = weights.defined()
+                                           ? ops::max(weights.view(part), Per::row).to_vector<double>()
+                                           : std::vector(part.count, 1.0);
     for (std::size_t at = 0; at < values.size(); ++at) {
-      if (counts[at / width] > 0 && std::isfinite(values[at])) widen(seen_, at % width, values[at], values[at]);
+      if (counts[at / width] > 0 && std::isfinite(values[at]))
+        widen(seen_, at % width, values[at], values[at]);
     }
   }
 }
@@ -92,8 +96,10 @@ void RangeTracker::add_on_device(const Tensor& inputs) {
   const Tensor highest = on_device_.view({1, 1});
   const Tensor found = on_device_.view({2, 1});
   // A column with NaN or an infinity is passed over.
-  ops::map("x - x == 0 && x < old ? x : old", {{"x", ops::min(inputs, Per::column, found)}, {"old", lowest}}, lowest);
-  ops::map("x - x == 0 && x > old ? x : old", {{"x", ops::max(inputs, Per::column, found)}, {"old", highest}}, highest);
+  ops::map("x - x == 0 && x < old ? x : old", {{"x", ops::min(inputs, Per::column, found)}, {"old", lowest}},
+           lowest);
+  ops::map("x - x == 0 && x > old ? x : old", {{"x", ops::max(inputs, Per::column, found)}, {"old", highest}},
+           highest);
 }
 
 InputRange RangeTracker::all_seen() const {

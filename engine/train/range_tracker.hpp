@@ -25,7 +25,7 @@ class FLATNET_INTERNAL RangeTracker {
   /// Returns `seen_`, widened by what a device has found.
   [[nodiscard]] InputRange all_seen() const;
 
-  InputRange seen_;  ///< An input that has had no value yet reaches from +inf to -inf.
+  InputRange seen_;   ///< An input that has had no value yet reaches from +inf to -inf.
   Tensor on_device_;  ///< Three rows: the lowest values, the highest, and scratch.
 };
 

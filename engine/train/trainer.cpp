@@ -68,7 +68,9 @@ Progress Trainer::minimize(const std::function<double()>& loss, const FitOptions
   DefaultFloats floats;
   const auto relayed_loss = [&] { return floats.as_caller(loss); };
   FitOptions own = options;
-  own.on_epoch = [&](const Progress& progress) { return floats.as_caller([&] { return options.on_epoch(progress); }); };
+  own.on_epoch = [&](const Progress& progress) {
+    return floats.as_caller([&] { return options.on_epoch(progress); });
+  };
   return together(engine_->run.options,
                   [&] { return own_loss::minimize(engine_->run, engine_->plans, relayed_loss, own); });
 }

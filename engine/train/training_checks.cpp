@@ -80,7 +80,8 @@ void check_ranks_agree(const char* operation, const TrainingRun& run, const FitO
     for (const Term& term : list) {
       formulas += fmt::format("\n{} {} {} {}", term.weight, term.squared, fmt::join(term.residuals, ";"),
                               term.points.box.points);
-      for (const auto& [name, low, high] : term.points.box.sides) formulas += fmt::format(" {} {} {}", name, low, high);
+      for (const auto& [name, low, high] : term.points.box.sides)
+        formulas += fmt::format(" {} {} {}", name, low, high);
     }
   }
   for (const auto& unknown : options.unknowns) formulas += " " + unknown.first;

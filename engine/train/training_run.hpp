@@ -51,7 +51,7 @@ struct TrainingRun {
   std::size_t listed_unknowns;  ///< How many of `options.unknowns` the caller gave. The network's own follow.
   bool has_used_loss;           ///< Whether `fit` or `gradient` has run, here or before a checkpoint.
   bool busy = false;            ///< Whether `fit` or `gradient` is running.
-  bool is_minimizing = false;  ///< Whether `minimize` is running.
+  bool is_minimizing = false;   ///< Whether `minimize` is running.
 };
 
 }  // namespace flatnet

@@ -58,12 +58,7 @@ std::shared_ptr<const RowFormulas> with_scaled_unknowns(std::shared_ptr<const Ro
       values[k] = graph.apply(expr::Op::multiply, graph.constant(scales[leaf.index]), values[k]);
   }
   auto scaled = std::make_shared<RowFormulas>(*formulas);
-  const auto scale = [&](expr::Program& program) {
-    if (!program.outputs.empty()) program = graph.program(graph.call(program, values));
-  };
-  scale(scaled->program);
-  scale(scaled->averaged);
-  std::ranges::for_each(scaled->sites, scale);
+  replace_leaves(*scaled, graph, values);
   return scaled;
 }
 

@@ -7,8 +7,8 @@
 
 namespace flatnet {
 
-/// Each call leaves the device with the weights that it has tried. The calls throw `InterruptedError` on every
-/// rank, once the interrupt is set on any.
+/// Each call leaves the device with the weights that it has tried. The calls throw `InterruptedError` on
+/// every rank, once the interrupt is set on any.
 class WeightObjective : public Objective {
  public:
   /// The plans must be on a device already.
@@ -33,7 +33,9 @@ class WeightObjective : public Objective {
   Interrupt interrupt_;
 
  private:
-  [[nodiscard]] double rounded(double weight) const { return is_float32_ ? static_cast<float>(weight) : weight; }
+  [[nodiscard]] double rounded(double weight) const {
+    return is_float32_ ? static_cast<float>(weight) : weight;
+  }
 
   bool is_float32_;
   std::vector<double> weights_;      ///< The frozen weights too.

@@ -50,7 +50,8 @@ void WeightState::update(const UpdateRule& rule, std::span<const double> scalars
   }
 }
 
-void WeightState::apply_rule(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients) {
+void WeightState::apply_rule(const UpdateRule& rule, std::span<const double> scalars,
+                             const Matrix& gradients) {
   const Plan& plan = arrays_.plan();
   const auto update_range = [&](Range part, std::size_t in_copy) {
     Update own{&rule.program(),

@@ -67,7 +67,7 @@ class WeightState {
   Ranks* ranks_;
   std::vector<Range> trainable_;  ///< Without the lookup weights.
   std::vector<Range> positive_;
-  Matrix state_;                  ///< Three rows: the weights and their two moments.
+  Matrix state_;  ///< Three rows: the weights and their two moments.
   StateCopy aside_;
   StateCopy kept_;
   std::uint64_t version_ = 1;

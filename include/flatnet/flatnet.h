@@ -225,9 +225,9 @@ FLATNET_API int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* 
                                  const flatnet_array* output_gradient, const flatnet_array* input_gradient);
 FLATNET_API int flatnet_step(flatnet_trainer* trainer);
 /* "bfgs" and "l-bfgs" take this call in place of `flatnet_step`. It takes up to `epochs` steps, and calls
- * `compute_loss` with `context` for each trial. That function must call `flatnet_backward` on the same thread,
- * and return the loss at the present weights. A loss that is not finite rejects the trial. `loss`, which may
- * be NULL, gets the last step's loss. */
+ * `compute_loss` with `context` for each trial. That function must call `flatnet_backward` on the same
+ * thread, and return the loss at the present weights. A loss that is not finite rejects the trial. `loss`,
+ * which may be NULL, gets the last step's loss. */
 FLATNET_API int flatnet_minimize(flatnet_trainer* trainer, double (*compute_loss)(void* context),
                                  void* context, size_t epochs, double* loss);
 

@@ -14,8 +14,8 @@
 namespace flatnet {
 
 /// A function of a network's inputs and its trainable weights. `weights` is one row on the host, in the flat
-/// order but without the frozen ones. A positive layer uses the absolute values of its weights. Every tensor has the network's precision, and a wrong size throws. It
-/// is for one thread at a time.
+/// order but without the frozen ones. A positive layer uses the absolute values of its weights. Every tensor
+/// has the network's precision, and a wrong size throws. It is for one thread at a time.
 class FLATNET_API NetworkFunction {
  public:
   explicit NetworkFunction(Network network, const Device& device = {});

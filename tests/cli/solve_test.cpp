@@ -116,14 +116,16 @@ TEST_CASE("solve draws points in boxes, and resumes within a round or at its end
     CHECK(shell.read("rest.flatnet") == shell.read("whole.flatnet"));
   }
   shell.write("at.csv", "t\n2\n");
-  check_each(numbers_in(shell.flatnet("evaluate whole.flatnet at.csv --raw u")), {std::exp((std::cos(18) - 1) / 9)}, 1e-3);
+  check_each(numbers_in(shell.flatnet("evaluate whole.flatnet at.csv --raw u")),
+             {std::exp((std::cos(18) - 1) / 9)}, 1e-3);
   shell.refuses("solve --term t=0:1:2 u --inputs t --outputs u -o u.flatnet", 2, "neither a file nor a box");
 }
 
 TEST_CASE("solve minimises a signed term, and evaluate takes a mean over a whole long file") {
   const Shell shell;
   const nlohmann::json report = shell.report(
-      "solve -q --signed-term x=0:1 '0.5*d(u,x)^2 - u' --term x=0 u --inputs x --outputs u --layers 8:tanh,1 -o u.flatnet");
+      "solve -q --signed-term x=0:1 '0.5*d(u,x)^2 - u' --term x=0 u --inputs x --outputs u --layers 8:tanh,1 "
+      "-o u.flatnet");
   check_each({report["term_1"]}, {-1.0 / 6}, 1e-4);
   std::string rows = "x\n";
   for (int row = 0; row < 300000; ++row) rows += row < 200000 ? "1\n" : "4\n";

@@ -75,7 +75,9 @@ def test_minimize_follows_a_loss_of_ones_own_and_passes_its_errors_on():
 
 def test_a_convex_network_stays_convex_through_onnx_and_further_training(tmp_path):
     x = np.linspace(-2, 2, 65, dtype=np.float32)[:, None]
-    model = flatnet.Builder(1).dense(8, "softplus").dense(8, "softplus").positive().dense(1).positive().build()
+    model = (
+        flatnet.Builder(1).dense(8, "softplus").dense(8, "softplus").positive().dense(1).positive().build()
+    )
     for _ in range(2):
         trainer = flatnet.Trainer(model, flatnet.TrainOptions(optimizer=flatnet.Adam(0.05)))
         trainer.fit(x, x * x + 2 * np.cos(3 * x), epochs=200)
@@ -94,3 +96,14 @@ def test_a_model_of_a_table_knows_its_range_and_another_can_be_told():
     with pytest.raises(flatnet.Error, match="does not know"):
         curve().outside([[0.0]])
     assert_array_equal(curve().with_input_range([0], [2]).outside([[2.1], [2.3]], margin=0.1), [False, True])
+
+
+def test_tied_layers_stay_tied_through_onnx(tmp_path):
+    builder = flatnet.Builder(2).select([0]).dense(4, "tanh").name("first")
+    model = builder.branch("input").select([1]).dense(4, "tanh").tie("first").add("first").dense(1).build()
+    model.save(tmp_path / "symmetric.onnx")
+    trainer = flatnet.Trainer(flatnet.load(tmp_path / "symmetric.onnx"))
+    x = np.random.default_rng(1).normal(size=(64, 2))
+    trainer.fit(x, x[:, 0], epochs=50)
+    assert trainer.model.weights.size == model.weights.size
+    assert_allclose(trainer.model.predict(x), trainer.model.predict(x[:, ::-1]), atol=1e-6)

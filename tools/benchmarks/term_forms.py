@@ -1,4 +1,4 @@
-"""Energies, means and other points: their gradients beside JAX's, and what `solve` reaches with its defaults."""
+"""Energies, means and other points: their gradients beside JAX's, and what `solve` reaches."""
 
 import time
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from timing import check_and_time, fastest_setting, lead, peer, wait_for_quiet
 
 SEEDS = (1, 2, 3, 4, 5)
 POINTS = 4000
-# Takes rows of x and t, and returns a function from the inputs' indices to that derivative of u at those rows.
+# Takes rows of x and t, and returns a function from the inputs' indices to that derivative of u there.
 Field = Callable[[Any], Callable[..., Any]]
 
 
@@ -56,8 +56,12 @@ def delay(field: Field, rows: Any) -> Any:
 
 FORMS = {
     "An energy": Form("0.5*(d(u,x)^2 + d(u,t)^2) - u", False, energy),
-    "A norm": Form("mean(u^2) - 1", True, lambda field, rows: mean_of(field(rows)() ** 2), lambda m: (m[0] - 1) ** 2),
-    "A Rayleigh quotient": Form("mean(d(u,x)^2 + d(u,t)^2) / mean(u^2)", False, quotient, lambda m: m[0] / m[1]),
+    "A norm": Form(
+        "mean(u^2) - 1", True, lambda field, rows: mean_of(field(rows)() ** 2), lambda m: (m[0] - 1) ** 2
+    ),
+    "A Rayleigh quotient": Form(
+        "mean(d(u,x)^2 + d(u,t)^2) / mean(u^2)", False, quotient, lambda m: m[0] / m[1]
+    ),
     "A periodic condition": Form("u - at(u, x=x+2); d(u,x) - at(d(u,x), x=x+2)", True, periodic),
     "A delay": Form("d(u,t) - d(u,x,x) + at(u, t=t-1)", True, delay),
 }
@@ -78,7 +82,9 @@ def jax_gradient(problem: Problem, form: Form, method: peers.Method, rows: Any, 
             return jax.grad(lambda numbers: form.loss(means(numbers, rows)))(numbers)
         cut = rows.reshape(pieces, -1, 2)
         if jax.eval_shape(means, numbers, rows).size == 1:
-            values, slopes = jax.lax.map(partial(jax.value_and_grad(lambda *both: means(*both)[0]), numbers), cut)
+            values, slopes = jax.lax.map(
+                partial(jax.value_and_grad(lambda *both: means(*both)[0]), numbers), cut
+            )
             return jax.grad(form.loss)(values.mean(keepdims=True))[0] * slopes.mean(0)
         shares = jax.grad(form.loss)(jax.lax.map(partial(means, numbers), cut).mean(0))
         return jax.lax.map(partial(jax.grad(lambda *both: shares @ means(*both)), numbers), cut).mean(0)
@@ -135,12 +141,18 @@ def allen_cahn() -> Job:
         Term("u - x^2*cos(pi*x)", Box(x=(-1, 1), t=0)),
         Term("u - at(u, x=1)", Box(x=-1, t=(0, 1))),
     ]
-    return Job(terms, {"inputs": "x,t"}, partial(relative_error, truth=np.array(truth)[:, ::8], x=places, t=times))
+    return Job(
+        terms, {"inputs": "x,t"}, partial(relative_error, truth=np.array(truth)[:, ::8], x=places, t=times)
+    )
 
 
 def deep_ritz() -> Job:
     energy = "0.5*(d(u,x)^2 + d(u,y)^2) - 2*pi^2*sin(pi*x)*sin(pi*y)*u"
-    edges = [Term("u", Box({fixed: end, free: (0, 1)})) for fixed, free in (("x", "y"), ("y", "x")) for end in (0, 1)]
+    edges = [
+        Term("u", Box({fixed: end, free: (0, 1)}))
+        for fixed, free in (("x", "y"), ("y", "x"))
+        for end in (0, 1)
+    ]
     x, y = np.meshgrid(*[np.linspace(0, 1, 101)] * 2)
     error = partial(relative_error, truth=np.sin(pi * x) * np.sin(pi * y), x=x, y=y)
     return Job([Term(energy, Box(x=(0, 1), y=(0, 1)), squared=False), *edges], {"inputs": "x,y"}, error)
@@ -204,7 +216,7 @@ def report_jobs(report: Report) -> None:
 def report_forms(report: Report) -> None:
     report.table(
         "Energies, means and other points",
-        f"One gradient on {POINTS:,} points, for three layers of tanh units, with the leads over jitted JAX as above.",
+        f"One gradient on {POINTS:,} points, for three layers of tanh units, with the leads as above.",
         ["Term", "Width", "Type", "flatnet, ms", "Nested", "By hand"],
     )
     for title in FORMS:

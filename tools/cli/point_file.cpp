@@ -30,7 +30,8 @@ Tensor PointFile::next() {
   std::vector<double> all;
   for (Tensor block = next_block(); block.defined(); block = next_block())
     std::ranges::copy(block.to_vector<double>(), std::back_inserter(all));
-  return all.empty() ? Tensor() : Tensor::from(all, {all.size() / columns_.size(), columns_.size()}).to(type_);
+  return all.empty() ? Tensor()
+                     : Tensor::from(all, {all.size() / columns_.size(), columns_.size()}).to(type_);
 }
 
 Tensor PointFile::next_block() {

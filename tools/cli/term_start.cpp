@@ -16,7 +16,9 @@ void add_to_checksum(uLong& checksum, std::string_view bytes) {
   checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-Term as_term(const TermOption& term, Points points) { return {term.residuals, std::move(points), term.weight, term.squared}; }
+Term as_term(const TermOption& term, Points points) {
+  return {term.residuals, std::move(points), term.weight, term.squared};
+}
 
 Term distribute_term(const TermOption& term, const Checkpoint& point, const Options& options,
                      equations::PointSurvey& survey, uLong& checksum) {
@@ -25,7 +27,8 @@ Term distribute_term(const TermOption& term, const Checkpoint& point, const Opti
   if (!term.box.sides.empty()) {
     // Every rank draws a box's points itself.
     survey.add(survey.terms.size(), as_term(term, term.box), point.network, unknowns);
-    add_to_checksum(checksum, fmt::format("{} {} {}", term.file, fmt::join(term.residuals, ";"), term.weight));
+    add_to_checksum(checksum,
+                    fmt::format("{} {} {}", term.file, fmt::join(term.residuals, ";"), term.weight));
     return as_term(term, term.box);
   }
   PointFile file(term.file, options, point.network, term.residuals, unknowns);
@@ -40,7 +43,8 @@ Term distribute_term(const TermOption& term, const Checkpoint& point, const Opti
   if (options.resume.empty() ? !options.no_scaling : equations::is_scaled(point.notes)) {
     const std::vector<double> further = equations::further_points(survey, survey.terms[place]);
     if (!further.empty())
-      distributor.distribute({survey.terms[place].as_points(point.network, further).values.to(point.network.precision()), {}});
+      distributor.distribute(
+          {survey.terms[place].as_points(point.network, further).values.to(point.network.precision()), {}});
   }
   add_to_checksum(checksum, fmt::format("{} {}", fmt::join(term.residuals, ";"), term.weight));
   const Tensor own = distributor.finish(false).inputs;

@@ -143,8 +143,8 @@ void announce(const TrainStart& start) {
     print_note("weight decay {:g}\n", decaying->decay);
 }
 
-Progress run(Trainer& trainer, TrainStart& start, std::size_t epochs,
-             const std::atomic<bool>* interrupt, const Options& options) {
+Progress run(Trainer& trainer, TrainStart& start, std::size_t epochs, const std::atomic<bool>* interrupt,
+             const Options& options) {
   Recorder recorder(options, trainer, start.point.notes);
   ProgressDisplay display(options.quiet || !leads(options));
   FitOptions fit{.epochs = epochs, .validation = start.validation.own, .interrupt = interrupt};
@@ -154,8 +154,9 @@ Progress run(Trainer& trainer, TrainStart& start, std::size_t epochs,
     recorder.after_epoch();
   };
   try {
-    const Progress last =
-        start.terms.empty() ? trainer.fit(start.data.own, fit) : equations::fit_in_rounds(trainer, start.terms, start.point.notes, fit);
+    const Progress last = start.terms.empty()
+                              ? trainer.fit(start.data.own, fit)
+                              : equations::fit_in_rounds(trainer, start.terms, start.point.notes, fit);
     display.show(last, true);
     recorder.write(true);
     return last;
@@ -165,8 +166,8 @@ Progress run(Trainer& trainer, TrainStart& start, std::size_t epochs,
   }
 }
 
-void report(const Trainer& trainer, const Network& model, const Progress& last, const std::optional<HeldOutScore>& held_out,
-            const Options& options) {
+void report(const Trainer& trainer, const Network& model, const Progress& last,
+            const std::optional<HeldOutScore>& held_out, const Options& options) {
   nlohmann::ordered_json fields{
       {"model", options.output}, {"device", trainer.device().info().id}, {"epochs", last.epoch}};
   if (options.ranks) fields["ranks"] = options.ranks->size();
@@ -231,10 +232,12 @@ void train_and_save(const Options& options) {
                            leads(options) ? keep_interrupted_run(trainer, point.notes, options) : "");
   }
   if (!leads(options)) return;
-  const Network model = start.terms.empty() ? finished_model(trainer.network(), point.notes) : equations::solution_of(trainer, start.terms, point.notes, last);
+  const Network model = start.terms.empty() ? finished_model(trainer.network(), point.notes)
+                                            : equations::solution_of(trainer, start.terms, point.notes, last);
   save(model, options.output);
   if (start.point_survey) {
-    const std::string warning = equations::judge(*start.point_survey, model, equations::is_scaled(point.notes), last);
+    const std::string warning =
+        equations::judge(*start.point_survey, model, trainer, equations::is_scaled(point.notes), last);
     if (!warning.empty()) note(options.on_note, "{}", warning);
   }
   report(trainer, model, last, held_out_score(start, model, options), options);

@@ -13,8 +13,6 @@
 namespace flatnet::onnx {
 namespace {
 
-std::string prefix_of(std::size_t layer) { return fmt::format("layer{}/", layer); }
-
 using Group = std::vector<std::size_t>;
 
 /// Returns a copy with the shapes of one step, or nothing if the network's shapes are those already.
@@ -365,15 +363,18 @@ std::string flatnet::export_onnx(const Network& network) {
   require_finite_weights(network.flat());
   onnx::Model model = onnx::Exporter(network).run();
   onnx::restore_names(model, network);
+  onnx::share_tied_weights(model, network.flat());
   try {
     if (network.labels() != Labels()) model.metadata[onnx::labels_key] = labels_to_json(network.labels());
   } catch (const std::exception&) {
     fail("a label is not UTF-8 text");
   }
   if (!network.unknowns().empty()) model.metadata[onnx::unknowns_key] = unknowns_to_json(network.unknowns());
-  if (network.input_range() != InputRange()) model.metadata[onnx::range_key] = range_to_json(network.input_range());
+  if (network.input_range() != InputRange())
+    model.metadata[onnx::range_key] = range_to_json(network.input_range());
   for (std::size_t layer = 0; layer < network.flat().layers.size(); ++layer) {
-    if (network.flat().layers[layer].positive) model.metadata[onnx::positive_key] += onnx::prefix_of(layer) + " ";
+    if (network.flat().layers[layer].positive)
+      model.metadata[onnx::positive_key] += onnx::prefix_of(layer) + " ";
   }
   return onnx::serialize(model);
 }

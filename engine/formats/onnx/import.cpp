@@ -237,8 +237,8 @@ Network with_positive_layers(const Network& network, const std::string& prefixes
   std::vector<Layer> layers = flat.layers;
   for (const LayerOrigin& origin : network.origin().layers) {
     const std::string prefix = origin.factors.name.substr(0, origin.factors.name.find('/') + 1);
-    layers[origin.layer].positive =
-        has_matrix(layers[origin.layer].kind) && !prefix.empty() && prefixes.find(prefix + " ") != std::string::npos;
+    layers[origin.layer].positive = has_matrix(layers[origin.layer].kind) && !prefix.empty() &&
+                                    prefixes.find(prefix + " ") != std::string::npos;
   }
   for (Layer& layer : layers) layer.positive |= layer.tied != 0 && layers[layer.tied].positive;
   Network marked(flat.layer_shapes[0], std::move(layers), flat.weights, flat.precision);

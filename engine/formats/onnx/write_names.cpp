@@ -151,6 +151,42 @@ void name_tensor(Model& model, const FlatNetwork& network, std::size_t layer, co
 
 }  // namespace
 
+void share_tied_weights(Model& model, const FlatNetwork& network) {
+  // A name ends in a counter, so this gives a layer's initialisers in the order in which they were written.
+  const auto initializers_of = [&](std::size_t layer) {
+    const Name prefix = prefix_of(layer);
+    Names names;
+    for (auto own = model.initializers.lower_bound(prefix);
+         own != model.initializers.end() && own->first.starts_with(prefix); ++own)
+      names.push_back(own->first);
+    std::ranges::stable_sort(names, {}, &Name::size);
+    return names;
+  };
+  std::map<Name, Name> shared;
+  for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
+    if (network.layers[layer].tied == 0) continue;
+    const Names own = initializers_of(layer);
+    const Names owners = initializers_of(network.layers[layer].tied);
+    for (std::size_t k = 0; k < std::min(own.size(), owners.size()); ++k) {
+      const Constant& copy = model.initializers[own[k]];
+      const Constant& original = model.initializers[owners[k]];
+      if (copy.type != original.type || copy.dims != original.dims || copy.values != original.values)
+        continue;
+      shared[own[k]] = owners[k];
+      model.initializers.erase(own[k]);
+    }
+  }
+  const auto redirect = [&](std::vector<Node>& nodes) {
+    for (Node& node : nodes) {
+      for (Name& input : node.inputs) {
+        if (const auto found = shared.find(input); found != shared.end()) input = found->second;
+      }
+    }
+  };
+  redirect(model.nodes);
+  for (auto& [scan, body] : model.scan_bodies) redirect(body.nodes);
+}
+
 void restore_names(Model& model, const Network& network) {
   const Origin& origin = network.origin();
   if (origin.inputs.empty()) return;

@@ -4,6 +4,8 @@
 
 namespace flatnet::onnx {
 
+Name prefix_of(std::size_t layer) { return fmt::format("layer{}/", layer); }
+
 Name Writer::fresh(const std::string& kind) { return fmt::format("{}{}_{}", prefix_, kind, names_++); }
 
 Name Writer::node(const std::string& op, Names inputs, Attributes attributes) {

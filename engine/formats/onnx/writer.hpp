@@ -18,6 +18,9 @@ using Names = std::vector<Name>;
 inline Constant integer_list(const Dims& values) { return list({values.begin(), values.end()}); }
 inline Constant integer(std::size_t value) { return scalar(static_cast<double>(value), Type::integer); }
 
+/// Returns how the names of a layer's nodes and initialisers start.
+Name prefix_of(std::size_t layer);
+
 /// Appends nodes to a model's graph, or to one of its functions. Each call returns the name of its result.
 class Writer {
  public:
@@ -110,6 +113,9 @@ Names write_known_cell(Writer& writer, const FlatNetwork& network, const KnownCe
 /// Does nothing unless the network was imported from ONNX. It replaces the model's first input and first
 /// output, and keeps any others.
 void restore_names(Model& model, const Network& network);
+/// Makes each tied layer read the initialisers of the layer whose weights it uses, so that an import ties it
+/// again.
+void share_tied_weights(Model& model, const FlatNetwork& network);
 
 Name write_activation(Writer& writer, const Activation& activation, const Name& x);
 Name write_formula(Writer& writer, const expr::Program& program, const Names& inputs);

@@ -48,7 +48,8 @@ struct RunSettings : TableSettings {
   /// implies a share if nothing else provides them.
   [[nodiscard]] double held_share() const {
     const double share = training.validation_share;
-    return share == 0 && training.patience > 0 && !has_validation_rows() && !has_validation_terms ? 0.2 : share;
+    return share == 0 && training.patience > 0 && !has_validation_rows() && !has_validation_terms ? 0.2
+                                                                                                  : share;
   }
   /// Whether the loss is left to the network and the targets.
   [[nodiscard]] bool has_automatic_loss() const {

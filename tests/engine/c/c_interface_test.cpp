@@ -591,7 +591,8 @@ TEST_CASE("C reads and sets weights, and tells which rows lie outside the traini
   Network network = line_network(2, 1);
   int outside = 7;
   const double far = 9;
-  check_status(flatnet_outside_f64(c_model(network).get(), &far, 0, &outside), FLATNET_FAILED, "does not know");
+  check_status(flatnet_outside_f64(c_model(network).get(), &far, 0, &outside), FLATNET_FAILED,
+               "does not know");
   network.set_input_range({{0}, {4}});
   const CModel model = c_model(network);
   std::array<double, 2> weights{};

@@ -99,10 +99,10 @@ TEST_CASE("solve says when it has no solution") {
   CHECK(!line.progress.converged);
   CHECK(has(line.warning, "stuck on a large loss"));
   CHECK(has(rod("10:tanh,1", 2).warning, "try more `epochs`"));
-  // With a further column no points are added, and a network that is flat at each, with a step between two of
-  // them, has a tiny loss.
+  // With a column that varies no points are added, and a network that is flat at each, with a step between
+  // two of them, has a tiny loss.
   Values cells;
-  for (int k = 0; k <= 10; ++k) cells.insert(cells.end(), {k / 10.0, 0});
+  for (int k = 0; k <= 10; ++k) cells.insert(cells.end(), {k / 10.0, k * 1e-12});
   const Solution step = solve({{{{"d(u,x) - none"}, rows_of({"x", "none"}, cells)},
                                 {{"u - held"}, rows_of({"x", "held"}, {0, 300, 1, 400})}},
                                {"x"},
@@ -144,8 +144,8 @@ TEST_CASE("solve finds outputs that lie far from every value that the terms name
 }
 
 TEST_CASE("solve refuses what is for tables") {
-  check_error([] { solve({decay_terms(1), {"t"}, {"u"}, {{"k", 1}}}, {.training = {.patience = 3}}); },
-              {"`patience`", "tables"});
+  check_error([] { solve({decay_terms(1), {"t"}, {"u"}, {{"k", 1}}}, {.split_by = "t"}); },
+              {"`split_by`", "tables"});
 }
 
 TEST_CASE("a trainer finds an unknown of any size, and gives its gradient in its own units") {
@@ -183,7 +183,8 @@ TEST_CASE("an unknown that no term uses is an error") {
 }
 
 TEST_CASE("solve minimises an energy in SI units, and meets its conditions") {
-  // A steel bar of 2 m hangs from one end, and carries a load at the other. Its ends move by (qL²/2 + FL) / EA.
+  // A steel bar of 2 m hangs from one end, and carries a load at the other. Its ends move by (qL²/2 + FL) /
+  // EA.
   const std::vector<Term> terms{{{"0.5*2e7*d(u,x)^2 - 800*u"}, Box{{{"x", 0, 2}}}, 2, false},
                                 {{"-500*u"}, Box{{{"x", 2}}}, 1, false},
                                 {{"u"}, Box{{{"x", 0}}}}};
@@ -201,21 +202,25 @@ TEST_CASE("solve finds the lowest eigenvalue, from a quotient or as an unknown")
   check_close({least.progress.term_losses[0]}, {1}, 1e-7);
   check_close({std::abs(at(least.network, {0})[0])}, {std::pow(std::numbers::pi, -0.25)}, 1e-4);
   const std::vector<Term> terms{{{"-d(u,x,x) + x^2*u - E*u"}, line}, norm, {{"u"}, rows_of({"x"}, {-6, 6})}};
-  check_close({solve({terms, {"x"}, {"u"}, {{"E", 0.5}}}, {.epochs = 800}).network.unknowns()[0].second}, {1}, 1e-5);
+  check_close({solve({terms, {"x"}, {"u"}, {{"E", 0.5}}}, {.epochs = 800}).network.unknowns()[0].second}, {1},
+              1e-5);
 }
 
 TEST_CASE("solve follows a delay equation, and a periodic condition") {
-  const std::vector<Term> delayed{{{"d(u,t) + (t < 1 ? 1 : at(u, t=t-1))"}, Box{{{"t", 0, 3}}}}, {{"u - 1"}, Box{{{"t", 0}}}}};
+  const std::vector<Term> delayed{{{"d(u,t) + (t < 1 ? 1 : at(u, t=t-1))"}, Box{{{"t", 0, 3}}}},
+                                  {{"u - 1"}, Box{{{"t", 0}}}}};
   const Solution solution = solve({delayed, {"t"}, {"u"}}, {.epochs = 1200});
   CHECK(solution.warning.empty());
   check_each(at(solution.network, {1, 2, 3}), {0, -0.5, -1.0 / 6}, 0, 1e-4);
   const std::vector<Term> periodic{{{"d(u,x) + u - cos(x)"}, line_of("x", 2 * std::numbers::pi)},
                                    {{"u - at(u, x=2*pi)"}, rows_of({"x"}, {0})}};
-  check_each(at(solve({periodic, {"x"}, {"u"}}, quickly()).network, {0, std::numbers::pi}), {0.5, -0.5}, 1e-3);
+  check_each(at(solve({periodic, {"x"}, {"u"}}, quickly()).network, {0, std::numbers::pi}), {0.5, -0.5},
+             1e-3);
 }
 
 TEST_CASE("solve stops before a network cheats between an energy's few points, and says so") {
-  const std::vector<Term> terms{{{"0.5*d(u,x)^2 - 8*u"}, line_of("x", 1, 21), 1, false}, {{"u"}, rows_of({"x"}, {0, 1})}};
+  const std::vector<Term> terms{{{"0.5*d(u,x)^2 - 8*u"}, line_of("x", 1, 21), 1, false},
+                                {{"u"}, rows_of({"x"}, {0, 1})}};
   const Solution solution = solve({terms, {"x"}, {"u"}});
   CHECK(has(solution.warning, "too few points"));
 }
@@ -227,4 +232,39 @@ TEST_CASE("solve takes a constant column inside a derivative, and validation ter
   const Solution solution = solve({terms, {"x"}, {"u"}}, quickly(), {}, fit);
   check_close(at(solution.network, {0.5}), {1}, 1e-4);
   CHECK(solution.progress.validation_loss < 1e-8);
+}
+
+TEST_CASE("solve takes no size from values that cancel, in whatever order they are written") {
+  const Box pipe{{{"x", 0, 10}}};
+  for (const char* drop : {"p - at(p, x=10) - 500", "p - 500 - at(p, x=10)", "p - (at(p, x=10) + 500)"}) {
+    INFO(drop);
+    const std::vector<Term> terms{
+        {{"d(p,x,x)"}, pipe}, {{"mean(p) - 101325"}, pipe}, {{drop}, Box{{{"x", 0}}}}};
+    check_each(at(solve({terms, {"x"}, {"p"}}, quickly(200)).network, {0, 10}), {101575, 101075}, 0, 0.1);
+  }
+}
+
+TEST_CASE("solve keeps a quotient's function from shrinking to nothing") {
+  const std::vector<Term> terms{{{"mean(d(u,x)^2) / mean(u^2)"}, Box{{{"x", 0, 0.65}}}, 1, false},
+                                {{"u"}, rows_of({"x"}, {0, 0.65})}};
+  const Solution solution = solve({terms, {"x"}, {"u"}}, {.layers = "10:tanh,1"});
+  CHECK(solution.warning.empty());
+  check_close({solution.progress.term_losses[0]}, {std::pow(std::numbers::pi / 0.65, 2)}, 1e-4);
+}
+
+TEST_CASE("solve finds an energy's minimum beside a large constant, or says why it cannot") {
+  const auto film = [](const std::string& energy, bool is_held,
+                       const TableSettings& settings = {.layers = "10:tanh,1"}) {
+    std::vector<Term> terms{{{energy}, Box{{{"x", 0, 0.01}}}, 1, false}};
+    if (is_held) terms.push_back({{"u"}, rows_of({"x"}, {0, 0.01})});
+    return solve({terms, {"x"}, {"u"}}, settings);
+  };
+  const Solution flat = film("0.072*sqrt(1 + d(u,x)^2) - 1e-3*u", true);
+  CHECK(flat.warning.empty());
+  check_close(at(flat.network, {0.005}), {1e-3 * 1e-4 / 8 / 0.072}, 5e-3);
+  const std::string plain = "0.036*d(u,x)^2 - 1e-3*u";
+  CHECK(has(film(plain + " + 1e4", true).warning, "rounding hides"));
+  CHECK(has(film(plain, false).warning, "no minimum"));
+  CHECK(has(film(plain, true, quickly(20)).warning, "still changing"));
+  CHECK(has(film(plain, true, {.training = {.optimizer = Sgd{1e-6}}, .epochs = 2}).warning, "use bfgs"));
 }

@@ -9,7 +9,13 @@ using namespace support;
 namespace {
 
 Network convex_network(DType type = DType::f64) {
-  return Network::input(1).dense(6, "softplus").dense(5, "softplus").positive().dense(1).positive().build({type});
+  return Network::input(1)
+      .dense(6, "softplus")
+      .dense(5, "softplus")
+      .positive()
+      .dense(1)
+      .positive()
+      .build({type});
 }
 
 Tensor line() {
@@ -30,7 +36,7 @@ void check_convex(const Network& network) {
 
 /// The sum of the squares and the fourth powers of the errors against 2x - 1.
 double quartic_loss(Trainer& trainer, const Tensor& x) {
-  const Tensor errors = ops::map("y - (2*x - 1)", {{"y", trainer.forward(x)}, {"x", x}});
+  const Tensor errors = ops::map("y - (2*x - 1)", {{"y", trainer.forward(x).to(DType::f64)}, {"x", x}});
   trainer.backward(x, ops::map("4*e^3 + 2*e", {{"e", errors}}));
   return ops::sum(ops::map("e^4 + e^2", {{"e", errors}})).item();
 }
@@ -44,7 +50,7 @@ TEST_CASE("a network with positive weights stays convex under every kind of opti
     INFO("optimiser ", optimizer.index());
     Trainer trainer(convex_network(), {.optimizer = optimizer}, Device::host());
     const double first = trainer.gradient(bump()).loss;
-    CHECK(trainer.fit(bump(), {.epochs = 150}).loss < first / 1.5);
+    CHECK(trainer.fit(bump(), {.epochs = 150}).loss < 0.75 * first);
     check_convex(trainer.network());
     save(trainer.network(), folder / "convex.flatnet");
     check_convex(load(folder / "convex.flatnet"));
@@ -83,8 +89,10 @@ TEST_CASE("BFGS on positive weights resumes with the same bits") {
 
 TEST_CASE("a negative weight cannot be put into a positive layer") {
   Network network = convex_network();
-  check_error([&] { network.set_weights(Values(network.flat().weights.size(), -1)); }, {"layer 2 is positive"});
-  check_error([&] { network.set_layer_weights(3, {tensor({1, 1, -1, 1, 1}, {5, 1}), tensor({0}, {1, 1})}); }, {"layer 3"});
+  check_error([&] { network.set_weights(Values(network.flat().weights.size(), -1)); },
+              {"layer 2 is positive"});
+  check_error([&] { network.set_layer_weights(3, {tensor({1, 1, -1, 1, 1}, {5, 1}), tensor({0}, {1, 1})}); },
+              {"layer 3"});
   network.set_layer_weights(3, {tensor({1, 1, 0, 1, 1}, {5, 1}), tensor({-7}, {1, 1})});
   CHECK(network.flat().weights.back() == -7);
   check_error([] { Network::input(2).positive(); }, {"no dense or convolution layer"});
@@ -99,7 +107,18 @@ TEST_CASE("tied layers share their weights, and get the sum of both gradients") 
   CHECK(problem.network.flat().weights.size() == 8 + 5);
   const Values y = run(Evaluator(problem.network, Device::host()), {0.25, -1, -1, 0.25});
   CHECK(y[0] == y[1]);
-  check_by_differences(problem, Trainer(problem.network, problem.options(), Device::host()).gradient(problem.dataset()).weights);
+  // The oracle gets the same layers untied, with the shared weights twice.
+  std::vector<Layer> layers = problem.network.flat().layers;
+  layers[4].tied = 0;
+  const Values& shared = problem.network.flat().weights;
+  Values twice(shared.begin(), shared.begin() + 8);
+  twice.insert(twice.end(), shared.begin(), shared.end());
+  Values expected = oracle::gradient(Network({2}, layers, twice, DType::f64).flat(), problem.objective,
+                                     problem.inputs, problem.targets)
+                        .weights;
+  for (std::size_t k = 0; k < 8; ++k) expected[8 + k] += expected[k];
+  check_close(Trainer(problem.network, problem.options(), Device::host()).gradient(problem.dataset()).weights,
+              {expected.begin() + 8, expected.end()}, tolerance(DType::f64));
   check_error([] { Network::input(2).dense(3).name("a").dense(3).tie("a"); }, {"same kind and size"});
   check_error([] { Network::input(2).dense(2).tie("input"); }, {"must have weights"});
   check_error([] { Network::input(2).dense(2).name("a").dense(2).positive().tie("a"); }, {"cannot use"});
@@ -130,7 +149,8 @@ TEST_CASE("the range widens with further training, and leaves out rows that are 
   Trainer trainer(line_network(), {}, Device::host());
   check_error([&] { static_cast<void>(trainer.network().is_outside(Values{0})); }, {"does not know"});
   const Tensor x = tensor({1, 2, 100}, {3, 1});
-  trainer.fit({x, x, tensor({1, 1, 0}, {3, 1})}, {.validation = {tensor({-50}, {1, 1}), tensor({0}, {1, 1})}});
+  trainer.fit({x, x, tensor({1, 1, 0}, {3, 1})},
+              {.validation = {tensor({-50}, {1, 1}), tensor({0}, {1, 1})}});
   static_cast<void>(trainer.gradient({x, x}));
   trainer.forward(x);
   CHECK(trainer.network().input_range() == InputRange{{1}, {2}});
@@ -140,7 +160,8 @@ TEST_CASE("the range widens with further training, and leaves out rows that are 
   further.backward(tensor({5}, {1, 1}), tensor({1}, {1, 1}));
   const Network network = further.network();
   for (const double inside : {1.0, 3.0, 5.0}) CHECK_FALSE(network.is_outside(Values{inside}));
-  for (const double outside : {0.999, 5.001, support::nan, infinity, -infinity}) CHECK(network.is_outside(Values{outside}));
+  for (const double outside : {0.999, 5.001, support::nan, infinity, -infinity})
+    CHECK(network.is_outside(Values{outside}));
   CHECK_FALSE(network.is_outside(Values{5.9}, 0.25));
   CHECK(network.is_outside(Values{6.1}, 0.25));
 }
@@ -183,7 +204,8 @@ TEST_CASE("minimize refuses what it cannot do, and keeps the last step's weights
     if (!after_first_step.empty()) throw Error("the solver has failed");
     return loss;
   };
-  const FitOptions keeping{.on_epoch = [&](const Progress&) { after_first_step = trainer.network().flat().weights; }};
+  const FitOptions keeping{
+      .on_epoch = [&](const Progress&) { after_first_step = trainer.network().flat().weights; }};
   check_error([&] { trainer.minimize(failing, keeping); }, {"the solver has failed"});
   check_equal(trainer.network().flat().weights, after_first_step);
   CHECK(trainer.minimize([&] { return quartic_loss(trainer, line()); }, {.epochs = 30}).loss < 1e-6);

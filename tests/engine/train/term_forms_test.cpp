@@ -1,7 +1,8 @@
-// Terms that are not squared, means, other points, boxes and validation. The oracle computes each loss from its
-// own derivatives of the network, and its gradient by central differences.
+// Terms that are not squared, means, other points, boxes and validation. The oracle computes each loss from
+// its own derivatives of the network, and its gradient by central differences.
 #include <numbers>
 
+#include "network/row_formulas.hpp"
 #include "support/networks.hpp"
 #include "support/oracle_jets.hpp"
 #include "support/thread_ranks.hpp"
@@ -48,20 +49,26 @@ struct Form {
   std::function<double(const Field&)> loss;
 
   [[nodiscard]] Term term(Range rows = {}) const {
-    return {{formula}, {tensor(cells(), {point_count, 3}, DType::f64).view(rows), {"x", "t", "nu"}}, 2, squared};
+    return {
+        {formula}, {tensor(cells(), {point_count, 3}, DType::f64).view(rows), {"x", "t", "nu"}}, 2, squared};
   }
 };
 
 std::vector<Form> forms() {
   return {
       {"0.5*d(u,x)^2 - k*u", false,
-       [](const Field& u) { return mean([&](double x, double t) { return std::pow(u(x, t, {0}), 2) / 2 - u.k * u(x, t); }); }},
+       [](const Field& u) {
+         return mean([&](double x, double t) { return std::pow(u(x, t, {0}), 2) / 2 - u.k * u(x, t); });
+       }},
       {"mean(u^2) - k", true, [](const Field& u) { return std::pow(mean_square(u) - u.k, 2); }},
       {"mean(d(u,x)^2) / mean(u^2)", false,
-       [](const Field& u) { return mean_square([&](double x, double t) { return u(x, t, {0}); }) / mean_square(u); }},
+       [](const Field& u) {
+         return mean_square([&](double x, double t) { return u(x, t, {0}); }) / mean_square(u);
+       }},
       {"u - x * mean((u - mean(k*u))^2)", true,
        [](const Field& u) {
-         const double spread = mean_square([&, centre = u.k * mean(u)](double x, double t) { return u(x, t) - centre; });
+         const double spread =
+             mean_square([&, centre = u.k * mean(u)](double x, double t) { return u(x, t) - centre; });
          return mean_square([&](double x, double t) { return u(x, t) - x * spread; });
        }},
       {"d(u,t) - at(x * d(u,x), x=2*pi, t=t-k)", true,
@@ -102,7 +109,8 @@ void check_gradient_of(const Form& form, const Gradient& found) {
       return 2 * form.loss(moved);
     };
     constexpr double step = 1e-4;
-    expected.push_back((8 * (loss_at(step) - loss_at(-step)) - loss_at(2 * step) + loss_at(-2 * step)) / (12 * step));
+    expected.push_back((8 * (loss_at(step) - loss_at(-step)) - loss_at(2 * step) + loss_at(-2 * step)) /
+                       (12 * step));
   }
   check_close(found.weights, expected, 1e-9);
 }
@@ -112,7 +120,8 @@ void check_forms(const std::vector<Form>& all, const std::vector<Way>& ways) {
     for (const Way& way : ways) {
       if (!supports(way.device, DType::f64)) continue;
       INFO(form.formula, " on ", way.name);
-      check_gradient_of(form, Trainer(start_network(), {.schedule = way.schedule}, way.device).gradient({form.term()}));
+      check_gradient_of(
+          form, Trainer(start_network(), {.schedule = way.schedule}, way.device).gradient({form.term()}));
     }
   }
 }
@@ -127,7 +136,8 @@ TEST_CASE("signed terms, means and other points have the oracle's gradient on th
   check_forms(forms(), host_ways());
   for (const Form& form : forms()) {
     const std::string loss = "mean((" + form.formula + (form.squared ? ")^2)" : "))");
-    check_close({value_of(start_network(), loss, form.term().points)}, {form.loss({start_network().flat(), 0.375})}, 1e-12);
+    check_close({value_of(start_network(), loss, form.term().points)},
+                {form.loss({start_network().flat(), 0.375})}, 1e-12);
   }
 }
 
@@ -182,14 +192,16 @@ TEST_CASE("a box integrates by a Gauss rule, and otherwise spreads its points") 
   check_close({value_of(network, "mean(mean(x)*t + x^2)", Box{{{"x", 0, 3}, {"t", 2}}})}, {6}, 1e-13);
   const Evaluator evaluator(network, Device::host());
   check_equal(values(evaluator.evaluate({"x", "t"}, Box{{{"t", 7}, {"x", 0, 1}}, 3})), {0, 7, 0.5, 7, 1, 7});
-  const Values corner = values(evaluator.evaluate({"x < 0.5 && t > 3"}, Box{{{"x", 0, 1}, {"t", 0, 4}}, 800}));
+  const Values corner =
+      values(evaluator.evaluate({"x < 0.5 && t > 3"}, Box{{{"x", 0, 1}, {"t", 0, 4}}, 800}));
   check_close({static_cast<double>(std::ranges::count(corner, 1))}, {100}, 0.05);
 }
 
 TEST_CASE("what terms cannot mean is refused") {
   const Points points = forms()[0].term().points;
   const auto refuses = [&](const Term& term, const std::string& cause, const Optimizer& optimizer = Adam{}) {
-    check_error([&] { Trainer(start_network(), {.optimizer = optimizer}, Device::host()).fit({term}); }, {cause});
+    check_error([&] { Trainer(start_network(), {.optimizer = optimizer}, Device::host()).fit({term}); },
+                {cause});
   };
   refuses({{"at(u, nu=1)"}, points}, "'nu' is not an input");
   refuses({{"at(u, 1)"}, points}, "as in at(u, x=0)");
@@ -207,23 +219,30 @@ TEST_CASE("terms stop early on validation terms, with the best epoch's weights a
   const Points points = forms()[0].term().points;
   const std::vector<Term> held{{{"u - k", "mean(u) - 1"}, points, 3}};
   Trainer trainer(start_network(), {.optimizer = Adam{0.02}, .patience = 4}, Device::host());
-  const Progress last = trainer.fit({Term{{"u - 3", "k - 2"}, points}}, {.epochs = 500, .validation_terms = held});
+  const Progress last =
+      trainer.fit({Term{{"u - 3", "k - 2"}, points}}, {.epochs = 500, .validation_terms = held});
   CHECK(last.stop == Stop::patience);
   CHECK(last.epoch == last.best_epoch + 4);
   const Field best{trainer.network().flat(), trainer.unknowns()[0].second};
   check_close({trainer.history().at(last.best_epoch - 1).validation_loss},
-              {3 * (mean_square([&](double x, double t) { return best(x, t) - best.k; }) + std::pow(mean(best) - 1, 2))}, 1e-12);
+              {3 * (mean_square([&](double x, double t) { return best(x, t) - best.k; }) +
+                    std::pow(mean(best) - 1, 2))},
+              1e-12);
 }
 
 TEST_CASE("a validation share holds points out of long terms, and leaves conditions whole") {
   const Term inside{{"u"}, forms()[0].term().points};
   const Term condition{{"u - 1"}, forms()[0].term({0, 2}).points};
   const TrainOptions options{.optimizer = Sgd{1e-300, 0}, .validation_share = 0.25};
-  const Progress last = Trainer(start_network(), options, Device::host()).fit({inside, condition}, {.epochs = 1});
+  const Progress last =
+      Trainer(start_network(), options, Device::host()).fit({inside, condition}, {.epochs = 1});
   const Field u{start_network().flat(), 0};
   check_close({(17 * last.term_losses[0] + 6 * last.validation_loss) / point_count}, {mean_square(u)}, 1e-12);
-  check_close({last.term_losses[1]}, {(std::pow(u(cells()[0], cells()[1]) - 1, 2) + std::pow(u(cells()[3], cells()[4]) - 1, 2)) / 2}, 1e-12);
-  check_error([&] { Trainer(start_network(), options, Device::host()).fit({condition}); }, {"at least 20 points"});
+  check_close({last.term_losses[1]},
+              {(std::pow(u(cells()[0], cells()[1]) - 1, 2) + std::pow(u(cells()[3], cells()[4]) - 1, 2)) / 2},
+              1e-12);
+  check_error([&] { Trainer(start_network(), options, Device::host()).fit({condition}); },
+              {"at least 20 points"});
 }
 
 TEST_CASE("a population trains each member on terms as a trainer would, with unknowns of its own") {
@@ -243,4 +262,14 @@ TEST_CASE("a population trains each member on terms as a trainer would, with unk
                 oracle::outputs(trainer.network().flat(), {0.5, 1}), 1e-12);
   }
   check_close({last.loss}, {loss}, 1e-12);
+}
+
+TEST_CASE("constant columns in SI units combine without underflow in float32, and one may drop out") {
+  Network network = start_network();
+  network.set_precision(DType::f32);
+  const Box box{{{"x", 0, 1}, {"t", 0}, {"hbar", 1.0546e-34}, {"m", 9.109e-31}, {"c", 2}}};
+  check_close({value_of(network, "hbar^2 / (2*m) * 1e18 + 0*d(c,x)", box)}, {6.10485e-20}, 1e-5);
+  const std::vector<std::string> read = columns_read(network, {"at(mean(u), x=c)"}, {"x", "t", "c"}, {});
+  CHECK(read.back() == "c");
+  check_error([&] { value_of(network, "u", Box{{{"x", 0, 1}, {"t", 0}, {"point", 5}}}); }, {"is `points`"});
 }

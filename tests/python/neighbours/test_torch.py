@@ -122,7 +122,7 @@ def test_what_it_cannot_do_is_an_error():
 
 
 def twins():
-    """A module as a function of its weights and inputs, the same function in PyTorch, and arguments for both."""
+    """A module as a function of its weights and inputs, the same in PyTorch, and their arguments."""
     module = Module(flatnet.Builder(3).dense(4, "tanh").dense(2, "sigmoid").build(dtype="float64"))
 
     def plain(w, x):
@@ -169,10 +169,10 @@ def test_transforms_give_what_they_do_for_pytorchs_own_layers(name):
 
 
 def test_a_jacobian_under_dropout_has_the_masks_of_its_forward_pass():
-    module = Module(flatnet.Builder(6).dropout(0.5).build(dtype="float64"))
+    module = Module(flatnet.Builder(20).dropout(0.5).build(dtype="float64"))
     torch.manual_seed(1)
-    jacobian, y = jacrev(lambda x: (module(x),) * 2, has_aux=True)(torch.ones(6, dtype=torch.float64))
-    assert 0 < y.count_nonzero() < 6
+    jacobian, y = jacrev(lambda x: (module(x),) * 2, has_aux=True)(torch.ones(20, dtype=torch.float64))
+    assert 0 < y.count_nonzero() < 20
     np.testing.assert_array_equal(jacobian, torch.diag(y))
 
 

@@ -171,11 +171,13 @@ Box box_in(const std::string& option, const std::string& text) {
     const auto high = plain_number<double>(CLI::detail::trim_copy(ends.back()));
     const auto count = plain_number<std::size_t>(CLI::detail::trim_copy(ends.front()));
     if (!low || !high || ends.size() > 2 || (name == "points" && (!count || ends.size() > 1)))
-      throw CLI::ValidationError(option, fmt::format("{} is neither a file nor a box such as x=0:1,t=0,points=500", quote(text)));
+      throw CLI::ValidationError(
+          option, fmt::format("{} is neither a file nor a box such as x=0:1,t=0,points=500", quote(text)));
     if (name == "points") box.points = count.value_or(0);
     if (name != "points") box.sides.push_back({name, *low, *high});
   }
-  if (box.sides.empty()) throw CLI::ValidationError(option, fmt::format("the box {} names no input", quote(text)));
+  if (box.sides.empty())
+    throw CLI::ValidationError(option, fmt::format("the box {} names no input", quote(text)));
   return box;
 }
 
@@ -184,16 +186,19 @@ void add_solve_options(CLI::App& app, Options& options) {
     const auto store = [&options, name, squared](const std::vector<std::string>& words) {
       const double weight = words.size() > 2 ? number_in(name, words[2]) : 1;
       options.solves = true;
-      options.terms.push_back({words[0], CLI::detail::split(words[1], ';'), weight, squared, box_in(name, words[0])});
+      options.terms.push_back(
+          {words[0], CLI::detail::split(words[1], ';'), weight, squared, box_in(name, words[0])});
     };
     app.add_option_function<std::vector<std::string>>(name, store, help)
         ->type_name("POINTS RESIDUALS [WEIGHT]")
         ->expected(2, 3)
         ->trigger_on_parse();
   };
-  add_term_option("--term", true,
-                  "A file of points or a box such as x=0:1,t=0; residuals with ; between them; and perhaps a weight");
-  add_term_option("--signed-term", false, "The same for the mean of a formula that is not squared, such as an energy");
+  add_term_option(
+      "--term", true,
+      "A file of points or a box such as x=0:1,t=0; residuals with ; between them; and perhaps a weight");
+  add_term_option("--signed-term", false,
+                  "The same for the mean of a formula that is not squared, such as an energy");
   app.parse_complete_callback([&] {
     if (options.terms.empty()) throw CLI::RequiredError("--term");
   });
@@ -201,7 +206,8 @@ void add_solve_options(CLI::App& app, Options& options) {
   const auto store_share = [&](const std::string& text) {
     store_validation(text, options);
     if (!options.validation.empty())
-      throw CLI::ValidationError("--validation", fmt::format("{} is not a share such as 0.2 or 20%", quote(text)));
+      throw CLI::ValidationError("--validation",
+                                 fmt::format("{} is not a share such as 0.2 or 20%", quote(text)));
   };
   app.add_option_function<std::string>("--validation", store_share,
                                        "The share of each term's points to hold out and measure each epoch")

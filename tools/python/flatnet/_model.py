@@ -194,7 +194,7 @@ class Model:
 
     @property
     def input_range(self) -> tuple[Array, Array] | None:
-        """The lowest and the highest value of each input in training, or None if the model does not know them."""
+        """The lowest and the highest value of each input in training, or None if they are not known."""
         lowest, highest = self._network.input_range()
         return (lowest, highest) if len(lowest) else None
 
@@ -211,7 +211,9 @@ class Model:
         given = self._input_rows(x)
         if isinstance(given, _native.SparseRows):
             raise InputError("the inputs' range is for dense rows")
-        rows = _arrays.matrix(given, np.dtype(np.float32 if given.dtype == np.float32 else np.float64), "the inputs")
+        rows = _arrays.matrix(
+            given, np.dtype(np.float32 if given.dtype == np.float32 else np.float64), "the inputs"
+        )
         marks = np.empty(len(rows), bool)
         self._network.outside(rows, margin, marks)
         return marks

@@ -234,7 +234,15 @@ class NetworkFunction:
     def first_weights(self) -> Array: ...
     def network(self, weights: Array, /) -> Network: ...
     def has_dropout(self) -> bool: ...
-    def run(self, weights: Array, inputs: Array, outputs: Array, dropout_seed: int | None, directions: Array | None, /) -> None: ...
+    def run(
+        self,
+        weights: Array,
+        inputs: Array,
+        outputs: Array,
+        dropout_seed: int | None,
+        directions: Array | None,
+        /,
+    ) -> None: ...
     def pull_back(
         self,
         weights: Array,

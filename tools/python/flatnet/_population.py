@@ -198,7 +198,9 @@ class Population:
         """
         epochs = _arrays.count(epochs, "the number of epochs")
         if are_terms(x):
-            if weights is not None or not (y is None or (isinstance(y, TrainOptions) and options is DEFAULTS)):
+            if weights is not None or not (
+                y is None or (isinstance(y, TrainOptions) and options is DEFAULTS)
+            ):
                 raise InputError("terms take neither targets nor row weights; call fit(terms, options)")
             options = checked_options(options if y is None else y)
             terms = PointReader(self._first._network, list(options.unknowns or ())).terms(x)

@@ -40,7 +40,9 @@ class Box:
         for name, side in zip(self.sides, ends, strict=True):
             if side.shape not in ((), (2,)):
                 raise InputError(f"the side {name!r} must be one number, or a pair of the two ends")
-        return _native.Box(list(self.sides), [np.broadcast_to(side, 2).tolist() for side in ends], self.points)
+        return _native.Box(
+            list(self.sides), [np.broadcast_to(side, 2).tolist() for side in ends], self.points
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -194,7 +194,9 @@ class Backward(torch.autograd.Function):  # type: ignore[misc]
         weights, x, v, *directions = ctx.saved_tensors
         _, to_weights, to_inputs, to_v, *to_directions = ctx.needs_input_grad
         call = replace(ctx.call, by_weights=to_weights, by_inputs=to_inputs)
-        both = Backward.apply(call, weights, x, v, *directions, a) if to_weights or to_inputs else (None, None)
+        both = (
+            Backward.apply(call, weights, x, v, *directions, a) if to_weights or to_inputs else (None, None)
+        )
         by_v = Forward.apply(call, weights, x, *directions, a) if to_v else None
         by_directions = [
             _input_gradient(call, weights, x, v, *_replaced(directions, place, a)) if is_needed else None

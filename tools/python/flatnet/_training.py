@@ -172,7 +172,9 @@ class Trainer:
         named = self._first_model._named_after(x, y)
         data = dataset(named, x, y, weights)
         held: Any = validation
-        if held is not None and (are_terms(held) or not isinstance(held, tuple | list) or len(held) not in (2, 3)):
+        if held is not None and (
+            are_terms(held) or not isinstance(held, tuple | list) or len(held) not in (2, 3)
+        ):
             raise InputError("the validation data must be (x, y) or (x, y, weights)")
         held_out = None if held is None else dataset(named, *held)
         with self._lock:
@@ -205,7 +207,9 @@ class Trainer:
                 raise InputError("row weights are for inputs and targets, not for terms")
             terms = self._points.terms(x)
             # A fourth derivative carries up to 16 values through each layer.
-            rows = sum(len(term[1]) if isinstance(term[1], np.ndarray) else _USUAL_BOX_POINTS for term in terms)
+            rows = sum(
+                len(term[1]) if isinstance(term[1], np.ndarray) else _USUAL_BOX_POINTS for term in terms
+            )
             stoppable = self._is_stoppable(16 * rows)
             return Gradient(*self._usable().term_gradient(terms, stoppable))
 

@@ -41,7 +41,8 @@ using Output = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using InputRows = std::variant<Tensor, Input>;
 using Data = std::tuple<InputRows, Input, std::optional<Input>>;
 using Texts = std::vector<std::string>;
-/// Each term has its residuals, its points or its box, the points' names, its weight and whether it is squared.
+/// Each term has its residuals, its points or its box, the points' names, its weight and whether it is
+/// squared.
 using Terms = std::vector<std::tuple<Texts, std::variant<Box, Input>, Texts, double, bool>>;
 using Flag = const std::atomic<bool>*;
 using Hooks = std::tuple<nb::object, nb::object, bool>;
@@ -71,7 +72,8 @@ std::vector<Term> over(const Terms& given) {
   std::vector<Term> terms;
   for (const auto& [residuals, points, names, weight, squared] : given) {
     const Box* const box = std::get_if<Box>(&points);
-    terms.push_back({residuals, box != nullptr ? Points(*box) : Points{over(std::get<Input>(points)), names}, weight, squared});
+    terms.push_back({residuals, box != nullptr ? Points(*box) : Points{over(std::get<Input>(points)), names},
+                     weight, squared});
   }
   return terms;
 }
@@ -263,7 +265,8 @@ void bind_trainer(nb::module_& module) {
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("fit_terms",
-           [](Self& self, const Terms& terms, const Terms& validation, std::size_t epochs, const Hooks& hooks) {
+           [](Self& self, const Terms& terms, const Terms& validation, std::size_t epochs,
+              const Hooks& hooks) {
              return fit_with_hooks([&](const FitOptions& options) { return self->fit(over(terms), options); },
                                    {.epochs = epochs, .validation_terms = over(validation)}, hooks_of(hooks));
            })
@@ -273,8 +276,9 @@ void bind_trainer(nb::module_& module) {
                const nb::gil_scoped_acquire locked;
                return nb::cast<double>(loss());
              };
-             return fit_with_hooks([&](const FitOptions& options) { return self->minimize(call_loss, options); },
-                                   {.epochs = epochs}, hooks_of(hooks));
+             return fit_with_hooks(
+                 [&](const FitOptions& options) { return self->minimize(call_loss, options); },
+                 {.epochs = epochs}, hooks_of(hooks));
            })
       .def("gradient", gradient_of<Data>)
       .def("term_gradient", gradient_of<Terms>)
@@ -318,9 +322,9 @@ void bind_trainer(nb::module_& module) {
 }
 
 /// Appends the solution and its notes to `results`, even if Ctrl-C has cut the training short.
-void solve_terms(const Terms& terms, const Terms& validation, const Texts& inputs, const Texts& outputs, const Unknowns& unknowns,
-                 const std::optional<Network>& from, nb::handle options, Text device, const Hooks& hooks,
-                 nb::list results) {
+void solve_terms(const Terms& terms, const Terms& validation, const Texts& inputs, const Texts& outputs,
+                 const Unknowns& unknowns, const std::optional<Network>& from, nb::handle options,
+                 Text device, const Hooks& hooks, nb::list results) {
   TableSettings settings = table_settings_of(options);
   Texts lines;
   settings.on_note = [&](Text line) { lines.push_back(line); };
@@ -353,22 +357,28 @@ void bind_function(nb::module_& module) {
       .def("has_dropout", [](Self& self) { return self->has_dropout(); })
       .def(
           "run",
-          [](Self& self, const Input& weights, const Input& inputs, const Output& out, Seed seed, const Directions& directions) {
-            self->run(over(weights), over(inputs), over(out), seed, directions ? over(*directions) : Tensor());
+          [](Self& self, const Input& weights, const Input& inputs, const Output& out, Seed seed,
+             const Directions& directions) {
+            self->run(over(weights), over(inputs), over(out), seed,
+                      directions ? over(*directions) : Tensor());
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), without_gil)
       .def(
           "pull_back",
           [](Self& self, const Input& weights, const Input& inputs, const Input& by_outputs,
-             const Output& by_weights, const std::optional<Output>& by_inputs, Seed seed, const Directions& directions) {
+             const Output& by_weights, const std::optional<Output>& by_inputs, Seed seed,
+             const Directions& directions) {
             self->pull_back(over(weights), over(inputs), over(by_outputs), over(by_weights),
-                            by_inputs ? over(*by_inputs) : Tensor(), seed, directions ? over(*directions) : Tensor());
+                            by_inputs ? over(*by_inputs) : Tensor(), seed,
+                            directions ? over(*directions) : Tensor());
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), without_gil);
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+          without_gil);
 }
 
 /// `ends` has a row of each input's lowest value, and a row of its highest.
-void widen_ends(const nb::ndarray<double, nb::ndim<2>, nb::c_contig, nb::device::cpu>& ends, const Input& inputs) {
+void widen_ends(const nb::ndarray<double, nb::ndim<2>, nb::c_contig, nb::device::cpu>& ends,
+                const Input& inputs) {
   double* const lowest = ends.data();
   double* const highest = lowest + ends.shape(1);
   RangeTracker tracker(ends.shape(1), {{lowest, highest}, {highest, highest + ends.shape(1)}});
@@ -423,8 +433,9 @@ void bind_population(nb::module_& module) {
       .def("fit_terms",
            [](Self& self, const Terms& terms, nb::handle options, std::size_t epochs, const Hooks& hooks) {
              const TrainOptions settings = train_options_of(options);
-             return fit_with_hooks([&](const FitOptions& fit) { return self->fit(over(terms), settings, fit); },
-                                   {.epochs = epochs}, hooks_of(hooks));
+             return fit_with_hooks(
+                 [&](const FitOptions& fit) { return self->fit(over(terms), settings, fit); },
+                 {.epochs = epochs}, hooks_of(hooks));
            })
       .def(
           "weights", [](Self& self, const Output& out) { over(out).copy_from(self->weights()); }, without_gil)
@@ -457,8 +468,8 @@ void bind(nb::module_& module) {
   bind_evaluator(module);
   bind_importance(module);
   bind_trainer(module);
-  module.def("solve", solve_terms, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-             nb::arg(), nb::arg(), nb::arg());
+  module.def("solve", solve_terms, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg(), nb::arg(), nb::arg(), nb::arg());
   bind_function(module);
   module.def("widen_range", widen_ends);
   bind_population(module);

@@ -42,8 +42,9 @@ double row_work(const Network& network, bool sparse) {
 }
 
 template <class T>
-void mark_outside(const Network& network, const nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>& rows,
-                  double margin, const nb::ndarray<bool, nb::ndim<1>, nb::c_contig, nb::device::cpu>& marks) {
+void mark_outside(const Network& network,
+                  const nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>& rows, double margin,
+                  const nb::ndarray<bool, nb::ndim<1>, nb::c_contig, nb::device::cpu>& marks) {
   for (size_t row = 0; row < marks.size(); ++row)
     marks(row) = network.is_outside(std::span(&rows(row, 0), rows.shape(1)), margin);
 }
@@ -51,10 +52,12 @@ void mark_outside(const Network& network, const nb::ndarray<const T, nb::ndim<2>
 void bind_network(nb::module_& module) {
   using Texts = std::vector<std::string>;
   nb::class_<Box>(module, "Box")
-      .def("__init__", [](Box* self, const Texts& names, const std::vector<std::array<double, 2>>& ends, size_t points) {
-        new (self) Box{{}, points};
-        for (size_t side = 0; side < names.size(); ++side) self->sides.push_back({names[side], ends[side][0], ends[side][1]});
-      });
+      .def("__init__",
+           [](Box* self, const Texts& names, const std::vector<std::array<double, 2>>& ends, size_t points) {
+             new (self) Box{{}, points};
+             for (size_t side = 0; side < names.size(); ++side)
+               self->sides.push_back({names[side], ends[side][0], ends[side][1]});
+           });
   using Weights = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
   using Matrix = nb::ndarray<const double, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
   nb::class_<Network>(module, "Network")
@@ -129,7 +132,8 @@ void bind_network(nb::module_& module) {
            })
       .def("input_range",
            [](const Network& self) {
-             return std::pair(array_of(std::vector(self.input_range().lowest)), array_of(std::vector(self.input_range().highest)));
+             return std::pair(array_of(std::vector(self.input_range().lowest)),
+                              array_of(std::vector(self.input_range().highest)));
            })
       .def("with_input_range",
            [](Network copy, std::vector<double> lowest, std::vector<double> highest) {

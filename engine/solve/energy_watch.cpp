@@ -25,8 +25,8 @@ void EnergyWatch::look(const Evaluator& solution) {
   if (const double now = growth(solution); std::isnormal(now)) growths.push_back(now);
 }
 
-bool EnergyWatch::has_grown() const {
-  constexpr double allowed_rise = 1.25;
+bool EnergyWatch::has_grown(bool has_shape) const {
+  const double allowed_rise = has_shape ? 1.25 : 4;
   return !growths.empty() && growths.back() > allowed_rise * std::max(1.0, std::ranges::min(growths));
 }
 

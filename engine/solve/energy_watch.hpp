@@ -19,8 +19,9 @@ struct EnergyWatch {
   /// Returns how many times larger the formulas are between the points than at them.
   [[nodiscard]] double growth(const Evaluator& solution) const;
   void look(const Evaluator& solution);
-  /// Whether that factor has risen clearly since an earlier look.
-  [[nodiscard]] bool has_grown() const;
+  /// Whether that factor has risen clearly since an earlier look. Before the solution has taken shape, only a
+  /// large rise counts.
+  [[nodiscard]] bool has_grown(bool has_shape) const;
   /// Returns how much that factor has moved over the last few looks. It is least while the solution has
   /// settled and the overfitting has not yet begun.
   [[nodiscard]] double unrest() const;

@@ -52,10 +52,7 @@ struct Mesh {
 /// out.
 Mesh mesh_of(const PointSurvey& survey, const TermSample& term) {
   constexpr std::size_t fewest_segments = 4;
-  const auto is_derivative = [](const RowFormulas::Leaf& leaf) { return !leaf.by.empty(); };
-  if (term.weight == 0 || (term.is_squared() && !term.is_pointwise()) ||
-      std::ranges::none_of(term.formulas->leaves, is_derivative))
-    return {};
+  if (term.weight == 0 || (term.is_squared() && !term.is_pointwise()) || !term.has_derivative()) return {};
   std::vector<Segment> tree = spanning_tree(survey, term);
   if (tree.size() < fewest_segments) return {};
   std::ranges::sort(tree, {}, &Segment::length);

@@ -33,6 +33,7 @@ void PointSurvey::add(std::size_t place, const Term& term, const Network& networ
   }
   if (place == terms.size()) terms.push_back({term.residuals, term.weight, bound.formulas});
   TermSample& sample = terms[place];
+  if (sample.points == 0 && !term.squared) sample.coordinates.resize(lowest.size());
   sample.is_drawn = !term.points.box.sides.empty();
   // The drawn points come near the box's ends, but need not reach them.
   for (const auto& [name, low, high] : term.points.box.sides) {
@@ -57,6 +58,10 @@ void PointSurvey::add(std::size_t place, const Term& term, const Network& networ
              sample.points + 1);
       lowest[input] = std::min(lowest[input], own[input]);
       highest[input] = std::max(highest[input], own[input]);
+      constexpr std::size_t longest_grid_side = 1 << 16;
+      if (sample.coordinates.empty()) continue;
+      sample.coordinates[input].insert(own[input]);
+      if (sample.coordinates[input].size() > longest_grid_side) sample.coordinates.clear();
     }
     const std::span own_columns = std::span(columns).subspan(row * bound.rows.targets.columns(), further);
     if (!sample.rows.empty())

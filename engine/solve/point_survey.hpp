@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "flatnet/network.hpp"
@@ -23,14 +24,17 @@ struct FLATNET_INTERNAL TermSample {
   std::map<std::uint64_t, std::vector<double>> rows{};
   bool has_varying_column = false;  ///< Whether a further column has more than one value.
   bool is_drawn = false;            ///< Whether the points come from a box.
+  /// Only for a term that is not squared: each input's different values, unless those are too many for a
+  /// grid.
+  std::vector<std::set<double>> coordinates{};
 
   [[nodiscard]] bool is_squared() const { return formulas->use == FormulaUse::squares; }
   /// Whether it asks for residuals of 0 at each point by itself, so that a sample can stand for it.
   [[nodiscard]] bool is_pointwise() const { return is_squared() && formulas->means() == 0; }
   /// A term that compares outputs with a column may hold measurements, whose noise no solution can remove.
-  [[nodiscard]] bool may_be_measurements() const {
-    return !formulas->columns.empty() &&
-           std::ranges::all_of(formulas->leaves, [](const auto& leaf) { return leaf.by.empty(); });
+  [[nodiscard]] bool may_be_measurements() const { return !formulas->columns.empty() && !has_derivative(); }
+  [[nodiscard]] bool has_derivative() const {
+    return std::ranges::any_of(formulas->leaves, [](const auto& leaf) { return !leaf.by.empty(); });
   }
   /// Returns named points from `values`, which holds rows laid out like the sample's, or from the sample
   /// itself.

@@ -14,6 +14,16 @@
 #include "ranks/shard.hpp"
 #include "solve/energy_watch.hpp"
 #include "solve/gaps.hpp"
+#include "solve/grids.hpp"
+
+namespace flatnet {
+
+// NOLINTBEGIN: the library's macros.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Box::Side, name, low, high)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Box, sides, points)
+// NOLINTEND
+
+}  // namespace flatnet
 
 namespace flatnet::equations {
 
@@ -26,11 +36,10 @@ constexpr const char* rounds_note = "rounds";
 constexpr std::size_t round_epochs = 250;
 /// An energy gains from breaking a condition, until the condition's weight is so large that the gain is lost
 /// in the other errors. A weight that large from the start would leave the optimiser no room to move, and a
-/// still larger one would cost accuracy elsewhere. A condition on a mean is a single number, and can bear
-/// more.
+/// still larger one would cost accuracy elsewhere. A condition on a mean or at a few points can bear more.
 constexpr double first_penalty = 1e2;
 constexpr double last_penalty = 1e5;
-constexpr double last_penalty_of_mean = 1e8;
+constexpr double last_penalty_of_few = 1e8;
 
 /// One term's part in the rounds.
 struct TermPlan {
@@ -40,6 +49,7 @@ struct TermPlan {
   bool has_delay = false;        ///< It has one input, and takes the network at another point too.
   double factor = 1;             ///< On the term's own weight.
   std::vector<double> points{};  ///< Those last drawn in its box. Before that it has the box's usual points.
+  Box box{};                     ///< If it has sides, it takes the place of the term's grid.
 };
 
 struct RoundPlan {
@@ -55,7 +65,8 @@ struct RoundPlan {
 };
 
 // NOLINTBEGIN: the library's macros.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TermPlan, last_factor, is_balanced, is_redrawn, has_delay, factor, points)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TermPlan, last_factor, is_balanced, is_redrawn, has_delay, factor, points,
+                                   box)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoundPlan, terms, watches, ends_early, first_epoch, losses, calm_weights,
                                    calm_unknowns, least_unrest)
 // NOLINTEND
@@ -164,6 +175,7 @@ class Rounds {
     for (std::size_t place = 0; place < terms.size(); ++place) {
       const TermPlan& own = plan_.terms[place];
       terms[place].weight *= own.factor;
+      if (!own.box.sides.empty()) terms[place].points = own.box;
       if (own.points.empty()) continue;
       Points& points = terms[place].points;
       points = as_points(points.box, own.points);
@@ -174,7 +186,7 @@ class Rounds {
 
   bool has_begun_to_overfit(std::size_t epoch) {
     constexpr std::size_t epochs_between_looks = 25;
-    if (plan_.watches.empty() || epoch < round_epochs || epoch % epochs_between_looks != 0) return false;
+    if (plan_.watches.empty() || epoch % epochs_between_looks != 0) return false;
     const Network network = trainer_.network();
     const Evaluator solution(network, Device::host());
     double unrest = 0;
@@ -182,7 +194,9 @@ class Rounds {
       watch.look(solution);
       unrest += watch.unrest();
     }
-    if (std::ranges::any_of(plan_.watches, &EnergyWatch::has_grown)) return true;
+    if (std::ranges::any_of(plan_.watches,
+                            [&](const EnergyWatch& watch) { return watch.has_grown(epoch >= round_epochs); }))
+      return true;
     if (plan_.calm_weights.empty() || unrest < plan_.least_unrest) {
       plan_.calm_weights = network.flat().weights;
       plan_.calm_unknowns = network.unknowns();
@@ -279,10 +293,12 @@ void plan_rounds(Notes& notes, const PointSurvey& survey, const Network& network
     TermPlan& own = plan.terms.emplace_back();
     own.is_balanced = term.weight > 0 && !survey.has_signed_term() && !term.may_be_measurements();
     own.is_redrawn = term.is_drawn && term.is_pointwise() && term.points > 1;
+    own.box = box_of_grid(survey, term, network);
     own.has_delay = has_delay(survey, term);
     if (term.weight == 0 || !term.is_squared() || !survey.has_signed_term()) continue;
     own.factor = std::max(1.0, first_penalty / term.weight);
-    own.last_factor = (term.formulas->means() > 0 ? last_penalty_of_mean : last_penalty) / term.weight;
+    own.last_factor =
+        (term.formulas->means() > 0 || term.points <= 4 ? last_penalty_of_few : last_penalty) / term.weight;
   }
   notes[rounds_note] = nlohmann::json(plan).dump();
 }

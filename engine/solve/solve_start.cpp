@@ -12,6 +12,7 @@
 #include "network/endings.hpp"
 #include "network/step_network.hpp"
 #include "optimize/minimizer.hpp"
+#include "solve/grids.hpp"
 #include "solve/rounds.hpp"
 #include "solve/sketch.hpp"
 #include "table/model/train_settings.hpp"
@@ -143,6 +144,13 @@ table::TrainStart solve_start(const RunSettings& job, Network outline, bool is_n
   start.epochs = settings.epochs;
   // A validation loss must mean the same in every epoch.
   if (job.no_scaling || job.held_share() > 0 || job.has_validation_terms) return start;
+  for (std::size_t place = 0; place < survey.terms.size(); ++place) {
+    if (!box_of_grid(survey, survey.terms[place], point.network).sides.empty())
+      table::note(
+          job.on_note,
+          "the points of term {} are a grid, so it is integrated over that grid's box by a Gauss rule",
+          place + 1);
+  }
   const bool ends_early = !job.epochs && is_minimizer(point.options.optimizer);
   if (ends_early) start.epochs = std::max(start.epochs, affordable_epochs(survey, point.network));
   plan_rounds(point.notes, survey, point.network, ends_early);

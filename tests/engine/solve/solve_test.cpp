@@ -218,11 +218,22 @@ TEST_CASE("solve follows a delay equation, and a periodic condition") {
              1e-3);
 }
 
-TEST_CASE("solve stops before a network cheats between an energy's few points, and says so") {
-  const std::vector<Term> terms{{{"0.5*d(u,x)^2 - 8*u"}, line_of("x", 1, 21), 1, false},
-                                {{"u"}, rows_of({"x"}, {0, 1})}};
-  const Solution solution = solve({terms, {"x"}, {"u"}});
-  CHECK(has(solution.warning, "too few points"));
+TEST_CASE(
+    "solve integrates an energy over its grid's box, and stops a network that cheats between other points") {
+  const auto string_on = [](const Values& places) {
+    return solve(
+        {{{{"0.5*d(u,x)^2 - 8*u"}, rows_of({"x"}, places), 1, false}, {{"u"}, rows_of({"x"}, {0, 1})}},
+         {"x"},
+         {"u"}});
+  };
+  for (const Values& grid : {Values{0, 0.25, 0.5, 0.75, 1}, Values{0.1, 0.3, 0.5, 0.7, 0.9}}) {
+    const Solution solution = string_on(grid);
+    CHECK(solution.warning.empty());
+    check_close(at(solution.network, {0.25, 0.5}), {0.75, 1}, 1e-4);
+  }
+  const Solution scattered = string_on(Random(1).reals(400, 0, 1));
+  CHECK(has(scattered.warning, "too few points"));
+  check_close(at(scattered.network, {0.5}), {1}, 0.2);
 }
 
 TEST_CASE("solve takes a constant column inside a derivative, and validation terms") {
@@ -266,5 +277,5 @@ TEST_CASE("solve finds an energy's minimum beside a large constant, or says why 
   CHECK(has(film(plain + " + 1e4", true).warning, "rounding hides"));
   CHECK(has(film(plain, false).warning, "no minimum"));
   CHECK(has(film(plain, true, quickly(20)).warning, "still changing"));
-  CHECK(has(film(plain, true, {.training = {.optimizer = Sgd{1e-6}}, .epochs = 2}).warning, "use bfgs"));
+  CHECK(has(film(plain, true, {.epochs = 2, .training = {.optimizer = Sgd{1e-6}}}).warning, "use bfgs"));
 }

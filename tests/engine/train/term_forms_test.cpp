@@ -268,7 +268,7 @@ TEST_CASE("constant columns in SI units combine without underflow in float32, an
   Network network = start_network();
   network.set_precision(DType::f32);
   const Box box{{{"x", 0, 1}, {"t", 0}, {"hbar", 1.0546e-34}, {"m", 9.109e-31}, {"c", 2}}};
-  check_close({value_of(network, "hbar^2 / (2*m) * 1e18 + 0*d(c,x)", box)}, {6.10485e-20}, 1e-5);
+  check_close({value_of(network, "hbar^2 / (2*m) * 1e18 + 0*d(c,x)", box)}, {6.10485e-21}, 1e-5);
   const std::vector<std::string> read = columns_read(network, {"at(mean(u), x=c)"}, {"x", "t", "c"}, {});
   CHECK(read.back() == "c");
   check_error([&] { value_of(network, "u", Box{{{"x", 0, 1}, {"t", 0}, {"point", 5}}}); }, {"is `points`"});

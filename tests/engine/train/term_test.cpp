@@ -341,17 +341,17 @@ TEST_CASE("ranks that share the points of terms take the steps of one process") 
 }
 
 TEST_CASE("other points can be given without losing what the optimiser knows") {
-  Trainer trainer(heat_network(), {.optimizer = Bfgs{}, .unknowns = {{"C", 2}}});
-  const Progress first = trainer.fit(heat_terms(1), {.epochs = 300});
   // Rounding sends a run down another path, so one comparison says little.
+  constexpr unsigned runs = 5;
   double product = 1;
-  for (std::size_t round = 1; round <= 3; ++round) {
-    const std::vector<Term> terms = heat_terms(static_cast<unsigned>(1 + round));
+  for (unsigned seed = 1; seed <= runs; ++seed) {
+    Trainer trainer(heat_network(), {.optimizer = Bfgs{}, .unknowns = {{"C", 2}}});
+    const Progress first = trainer.fit(heat_terms(seed), {.epochs = 300});
     Trainer fresh(trainer.network(), {.optimizer = Bfgs{}, .unknowns = trainer.unknowns()});
-    const Progress next = trainer.fit(terms, {.epochs = 60});
-    CHECK(next.epoch == first.epoch + 60 * round);
-    product *= next.loss / fresh.fit(terms, {.epochs = 60}).loss;
+    const Progress second = trainer.fit(heat_terms(seed + 1), {.epochs = 60});
+    CHECK(second.epoch == first.epoch + 60);
+    product *= second.loss / fresh.fit(heat_terms(seed + 1), {.epochs = 60}).loss;
+    CHECK(std::abs(trainer.unknowns()[0].second - 1) < 1e-2);
   }
-  CHECK(std::cbrt(product) < 0.5);
-  CHECK(std::abs(trainer.unknowns()[0].second - 1) < 1e-2);
+  CHECK(std::pow(product, 1.0 / runs) < 0.5);
 }

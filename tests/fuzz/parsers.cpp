@@ -100,9 +100,15 @@ void formula(std::string_view input) {
 void residual(std::string_view input) {
   Network network = Network::input(2).dense(2, "tanh").build();
   network.set_labels({.inputs = {"x", "t"}, .targets = {"u", "v"}});
-  for (const RowFormulas::Leaf& leaf :
-       compile_formulas(network, {std::string(input)}, {"t", "x", "seen"}, {{"C", 1}}).leaves)
-    require(leaf.index < 2 && leaf.by.size() <= 4 && std::ranges::is_sorted(leaf.by));
+  const RowFormulas formulas =
+      compile_formulas(network, {std::string(input)}, {"t", "x", "seen"}, {{"C", 1}});
+  for (std::size_t place = 0; place < formulas.leaves.size(); ++place) {
+    const RowFormulas::Leaf& leaf = formulas.leaves[place];
+    const bool is_mean = leaf.kind == RowFormulas::Leaf::Kind::mean;
+    require(leaf.index < (is_mean ? formulas.means() : 2) && leaf.by.size() <= 4 &&
+            std::ranges::is_sorted(leaf.by));
+    require(leaf.site == 0 || formulas.sites.at(leaf.site - 1).input_count() <= place);
+  }
 }
 
 void model(std::string_view input) {

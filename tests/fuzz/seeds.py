@@ -55,7 +55,11 @@ def unsealed(pattern: str) -> Iterator[bytes]:
 
 SEEDS = {
     "formula": [text.encode() for text in FORMULAS],
-    "residual": [b"d(u,t) + u*d(u,x) - C*d(v,x,x)", b"d(sin(u)*d(v,x,t), x) - seen"],
+    "residual": [
+        b"d(u,t) + u*d(u,x) - C*d(v,x,x)",
+        b"d(sin(u)*d(v,x,t), x) - seen",
+        b"d(at(u*at(v, t=x-C), x=u), t) - mean((u - mean(v))^2)",
+    ],
     "model": list(unsealed("*.flatnet")),
     "checkpoint": list(unsealed("*.checkpoint")),
     "encog": fixtures("encog/*/model.eg"),

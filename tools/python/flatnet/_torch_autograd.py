@@ -6,6 +6,7 @@ by a direction is again one of the two, so PyTorch can nest them in any order.
 """
 
 import functools
+import inspect
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -223,3 +224,8 @@ class Backward(torch.autograd.Function):  # type: ignore[misc]
     def vmap(info: Any, axes: Sequence[int | None], call: Call, *tensors: Tensor) -> tuple[Any, Any]:
         results = _batched(Backward, info.batch_size, axes[1:], call, *tensors)
         return results, tuple(None if result is None else 0 for result in results)
+
+
+# PyTorch asks for these signatures on every call, and working them out takes longer than a small network does.
+for _forward in (Forward.forward, Backward.forward):
+    vars(_forward)["__signature__"] = inspect.signature(_forward)

@@ -96,9 +96,10 @@ Tensor element_weights(const Dataset& data, OutputSteps outputs, Extent extent, 
 /// Returns the members' mean losses and their time together. The rest is that of the last member that has not
 /// converged, if there is one.
 Progress mean_of(const std::vector<Progress>& ends) {
-  const auto unfinished =
-      std::find_if(ends.rbegin(), ends.rend(), [](const Progress& end) { return !end.converged; });
-  Progress mean = unfinished == ends.rend() ? ends.back() : *unfinished;
+  Progress mean = ends.back();
+  for (const Progress& end : ends) {
+    if (!end.converged) mean = end;
+  }
   mean.loss = mean.validation_loss = mean.seconds = 0;
   mean.term_losses.assign(ends[0].term_losses.size(), 0);
   const auto count = static_cast<double>(ends.size());

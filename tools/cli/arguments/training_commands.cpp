@@ -249,6 +249,7 @@ void add_training_commands(CLI::App& app, Options& options) {
       add_command(app, "solve", "Train a network on equations in its derivatives", train, options);
   add_solve_options(solving, options);
   add_device_options(solving, options);
+  solving.get_option("--precision")->description("The element type; by default a model's own, or f64");
   add_json_flag(solving, options);
 }
 

@@ -226,6 +226,6 @@ class Backward(torch.autograd.Function):  # type: ignore[misc]
         return results, tuple(None if result is None else 0 for result in results)
 
 
-# PyTorch asks for these signatures on every call, and working them out takes longer than a small network does.
+# PyTorch asks for these signatures on every call, and finding them takes longer than a small network does.
 for _forward in (Forward.forward, Backward.forward):
     vars(_forward)["__signature__"] = inspect.signature(_forward)

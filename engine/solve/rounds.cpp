@@ -99,7 +99,8 @@ std::vector<double> redrawn_points(const Term& term, const Evaluator& solution, 
   const Box& box = term.points.box;
   const std::size_t count = point_count(box);
   const std::size_t width = box.sides.size();
-  std::vector<double> points = even_points(box, count - count / 2, key);
+  const std::size_t picks = count / 2;
+  std::vector<double> points = even_points(box, count - picks, key);
   const std::vector<double> candidates =
       even_points(box, candidates_for_each * count, random::draw(key, width));
   const std::vector<double> residuals =
@@ -108,9 +109,9 @@ std::vector<double> redrawn_points(const Term& term, const Evaluator& solution, 
   for (std::size_t at = 0; at < residuals.size(); ++at)
     reach[at / term.residuals.size()] += std::isfinite(residuals[at]) ? std::abs(residuals[at]) : 0;
   std::partial_sum(reach.begin(), reach.end(), reach.begin());
-  for (std::size_t pick = 0; pick < count / 2; ++pick) {
+  for (std::size_t pick = 0; pick < picks; ++pick) {
     const double share =
-        (static_cast<double>(pick) + random::uniform(key, pick)) / static_cast<double>(count / 2);
+        (static_cast<double>(pick) + random::uniform(key, pick)) / static_cast<double>(picks);
     const auto chosen =
         static_cast<std::size_t>(std::ranges::lower_bound(reach, share * reach.back()) - reach.begin());
     std::ranges::copy(std::span(candidates).subspan(chosen * width, width), std::back_inserter(points));

@@ -159,7 +159,7 @@ void share_tied_weights(Model& model, const FlatNetwork& network) {
     for (auto own = model.initializers.lower_bound(prefix);
          own != model.initializers.end() && own->first.starts_with(prefix); ++own)
       names.push_back(own->first);
-    std::ranges::stable_sort(names, {}, &Name::size);
+    std::ranges::sort(names, {}, [](const Name& name) { return std::pair(name.size(), name); });
     return names;
   };
   std::map<Name, Name> shared;

@@ -27,4 +27,6 @@ target_compile_definitions(fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(fuzz PRIVATE -O1 -g1 ${sanitizers})
 target_link_options(fuzz PRIVATE ${sanitizers})
-target_link_libraries(fuzz PRIVATE "${FLATNET_LIBRARY}" csv fmt::fmt onnx_proto unistring ZLIB::ZLIB)
+# The parsers use tensors, which bring in the devices and their libraries.
+target_link_libraries(fuzz PRIVATE
+  "${FLATNET_LIBRARY}" clblast fmt::fmt hwy onnx_proto OpenCL unistring ZLIB::ZLIB)
